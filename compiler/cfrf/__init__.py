@@ -1,0 +1,1 @@
+"""Compile a fitted forest into a small, verified model."""

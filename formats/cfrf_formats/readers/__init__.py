@@ -1,0 +1,1 @@
+"""Readers: from a fitted model or a model file to a `Source`."""

@@ -1,0 +1,1 @@
+"""Writers: from a `Forest` to the bytes of one format."""

@@ -1,0 +1,38 @@
+"""What a model knows about its input columns.
+
+Inside cfrf, rows travel *encoded*: a float64 matrix with one column per `Column`. A number is
+itself; a category is its position in `categories`; an unknown category is `len(categories)`; a
+missing value, and any value of an ignored column, is NaN.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+Label = str | int | float | bool | bytes
+
+
+class Column(NamedTuple):
+    name: str
+    #: The known values of a category column; None for a number column.
+    categories: tuple[Label, ...] | None = None
+    #: False when the source refuses missing values (None, NaN), so the runtime does too.
+    allows_missing: bool = True
+    #: An unknown category has its own side in every split, counts as missing, or is refused.
+    unknown: Literal["own", "missing", "error"] = "own"
+    #: How a fractional number finds its whole-number category: XGBoost floors, LightGBM truncates.
+    rounding: Literal["none", "floor", "truncate"] = "none"
+    #: Encoded values in this closed range count as missing, as with XGBoost's `missing=-999`.
+    missing_range: tuple[float, float] | None = None
+    #: The model never reads this column: it may hold anything, or be absent from a named row.
+    ignored: bool = False
+
+    @property
+    def n_codes(self) -> int:
+        """Count the categories and the code for an unknown one; 0 for a number column."""
+        return 0 if self.categories is None else len(self.categories) + 1
+
+
+def unnamed_columns(count: int) -> tuple[Column, ...]:
+    """Return the number columns of a model that was fitted on a bare array."""
+    return tuple(Column(f"x{position}") for position in range(count))

@@ -1,0 +1,13 @@
+"""The errors that a user can cause. Commands print them without a traceback."""
+
+
+class CfrfError(ValueError):
+    """A mistake in the user's input. The message says where, what was found and what to do."""
+
+
+class ModelError(CfrfError):
+    """Bytes that are not a model this runtime can run: foreign, damaged, too large or too new."""
+
+
+class RowError(CfrfError):
+    """Rows that do not fit the model's columns."""

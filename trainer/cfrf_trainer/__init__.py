@@ -1,0 +1,1 @@
+"""scikit-learn estimators that grow trees, prune them and select among them."""
