@@ -1,0 +1,44 @@
+"""Write a `Forest` as an ONNX model of standard operators. docs/onnx.md describes the result."""
+
+from __future__ import annotations
+
+import json
+
+from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Forest
+from cfrf_formats.writers.onnx.answers import answer
+from cfrf_formats.writers.onnx.encoding import encode
+from cfrf_formats.writers.onnx.graph import Graph, declare
+from cfrf_formats.writers.onnx.signature import Input, inputs_of, label_tensor
+from cfrf_formats.writers.onnx.tree_operator import fits_tree_operator, sum_leaves
+
+__all__ = ["onnx_tolerance", "write_onnx"]
+
+
+def write_onnx(forest: Forest) -> bytes:
+    """Return the file's bytes, or raise `ExportError` for what ONNX cannot hold."""
+    if not (forest.is_plain_sum and fits_tree_operator(forest)):
+        raise ExportError("only sums of threshold and category trees can be written as ONNX.")
+    inputs = inputs_of(forest)
+    graph = Graph(given.name for given in inputs)
+    total = sum_leaves(graph, forest, encode(graph, forest, inputs))
+    weight = sum(tree.weight for tree in forest.trees) if forest.average else 1.0
+    scores = graph.Add(graph.Div(total, float(forest.divisor * weight)), forest.base)
+    outputs = answer(graph, forest, scores)
+    declared = [declare(given.name, given.dtype, ["rows", len(given.columns)]) for given in inputs]
+    return graph.serialise(declared, outputs, _metadata(forest, inputs))
+
+
+def onnx_tolerance(forest: Forest) -> float:
+    """Return how far an answer may stray, as a probability or as a share of the target's range.
+
+    The tree operator answers in float32, and a runtime may round its sum after every tree.
+    """
+    return 1e-6 + len(forest.trees) * 2.0**-24
+
+
+def _metadata(forest: Forest, inputs: list[Input]) -> dict[str, str]:
+    lists = {"columns": [forest.columns[i].name for given in inputs for i in given.columns]}
+    if forest.classes is not None:
+        lists["classes"] = label_tensor(forest.classes).tolist()
+    return {key: json.dumps(values) for key, values in lists.items()}

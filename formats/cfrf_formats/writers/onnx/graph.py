@@ -1,0 +1,132 @@
+"""A small builder of ONNX graphs: `graph.Add(a, b)` appends a node and returns its output."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+from cfrf_formats.errors import ExportError
+
+MAX_BYTES = (1 << 31) - 1  # of any protobuf message
+ML = "ai.onnx.ml"
+# The oldest that hold every operator used. The library's defaults are too new for most runtimes.
+OPSETS = {"": 18, ML: 3}
+IR_VERSION = 8
+
+#: The name of a tensor in the graph.
+Value = str
+
+
+def refuse_oversize(n_bytes: int) -> None:
+    if n_bytes > MAX_BYTES:
+        raise ExportError(
+            f"this model would take about {n_bytes / 2**30:.1f} GiB as ONNX, and an ONNX file "
+            "holds at most 2 GiB. Shrink it with --max-size, or export it as .cfrf."
+        )
+
+
+def declare(
+    name: Value, dtype: DTypeLike, shape: Sequence[int | str | None]
+) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, _element_type(dtype), shape)
+
+
+class Graph:
+    """An operand is a `Value`, or anything that NumPy reads, which becomes a constant."""
+
+    def __init__(self, reserved_names: Iterable[str]) -> None:
+        reserved = set(reserved_names)
+        self._names = (name for n in itertools.count() if (name := f"_{n}") not in reserved)
+        self._scopes: list[list[onnx.NodeProto]] = [[]]
+        self._constants: dict[tuple[str, tuple[int, ...], bytes], onnx.TensorProto] = {}
+
+    def __getattr__(self, operator: str) -> Callable[..., Value]:
+        if not onnx.defs.has(operator):
+            raise AttributeError(operator)
+        return partial(self.node, operator)
+
+    def new_name(self) -> Value:
+        return next(self._names)
+
+    def node(self, operator: str, *operands: Any, **attributes: Any) -> Value:
+        return self.add(operator, operands, 1, **attributes).output[0]
+
+    def add(
+        self, operator: str, operands: Iterable[Any], n_outputs: int, **attributes: Any
+    ) -> onnx.NodeProto:
+        inputs = [x if isinstance(x, Value) else self.constant(x) for x in operands]
+        outputs = [self.new_name() for _ in range(n_outputs)]
+        self._scopes[-1].append(helper.make_node(operator, inputs, outputs, **attributes))
+        return self._scopes[-1][-1]
+
+    def constant(self, values: ArrayLike) -> Value:
+        array = np.asarray(values)
+        content = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        key = (array.dtype.str, array.shape, content)
+        if key not in self._constants:
+            self._constants[key] = numpy_helper.from_array(array, self.new_name())
+        return self._constants[key].name
+
+    def table(self, values: NDArray[Any]) -> Value:
+        """Store a large constant in the narrowest type that holds it; loading widens it again."""
+        stored = _narrowest(values)
+        if stored.dtype == values.dtype:
+            return self.constant(values)
+        widened = self.cast(self.constant(stored), values.dtype)
+        self._scopes[0].append(self._scopes[-1].pop())  # once, not on each turn of a loop
+        return widened
+
+    def cast(self, value: Value, dtype: DTypeLike) -> Value:
+        return self.Cast(value, to=_element_type(dtype))
+
+    def look_up(self, table: NDArray[Any], index: Value) -> Value:
+        return self.Gather(self.table(table), index)
+
+    def output(self, value: Value, name: str) -> Value:
+        self._scopes[-1].append(helper.make_node("Identity", [value], [name]))
+        return name
+
+    @contextmanager
+    def body(self) -> Iterator[list[onnx.NodeProto]]:
+        """Collect the nodes added within the block, for the body of a loop."""
+        self._scopes.append([])
+        yield self._scopes[-1]
+        self._scopes.pop()
+
+    def serialise(
+        self,
+        inputs: Sequence[onnx.ValueInfoProto],
+        outputs: Sequence[onnx.ValueInfoProto],
+        metadata: dict[str, str],
+    ) -> bytes:
+        constants = list(self._constants.values())
+        model = helper.make_model(
+            helper.make_graph(self._scopes[0], "forest", inputs, outputs, constants),
+            producer_name="cfrf",
+            ir_version=IR_VERSION,
+            opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        )
+        helper.set_model_props(model, metadata)
+        return model.SerializeToString(deterministic=True)
+
+
+def _element_type(dtype: DTypeLike) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _narrowest(values: NDArray[Any]) -> NDArray[Any]:
+    for dtype in (np.uint8, np.int16, np.int32, np.float32):
+        if np.dtype(dtype).itemsize < values.itemsize:
+            with np.errstate(over="ignore", invalid="ignore"):
+                narrow = values.astype(dtype)
+            if np.array_equal(narrow, values):
+                return narrow
+    return values

@@ -1,0 +1,215 @@
+"""Threshold and category trees as one TreeEnsembleRegressor, which runtimes walk natively.
+
+Only its plainest form is used: `<=` tests and an untransformed sum. The classifier operator, the
+built-in transforms and the tests for set membership each give wrong answers in some release of
+onnxruntime.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import AttributeProto, NodeProto, numpy_helper
+
+from cfrf_formats.forest import Forest, Kind, Tree
+from cfrf_formats.ragged import offsets, spans
+from cfrf_formats.writers.onnx.graph import ML, Graph, Value, refuse_oversize
+
+# onnxruntime loads a tree by recursion, so a deep one could overflow a thread's stack.
+MAX_TESTS_ON_A_PATH = 1000
+MAX_LEAVES = 1 << 24  # float32 counts no further
+
+
+class Tests(NamedTuple):
+    """One tree in the operator's terms. The tree's own nodes come first and keep their numbers."""
+
+    featureids: NDArray[np.int64]
+    values: NDArray[np.float64]
+    missing_value_tracks_true: NDArray[np.int64]
+    truenodeids: NDArray[np.int64]  # 0 for a leaf
+    falsenodeids: NDArray[np.int64]
+
+
+class Runs(NamedTuple):
+    """Runs of codes that go the same way at a category split. Missing comes after every code."""
+
+    node: NDArray[np.int64]
+    last_code: NDArray[np.float64]  # infinity for a node's last run
+    child: NDArray[np.int64]
+
+
+def fits_tree_operator(forest: Forest) -> bool:
+    return (
+        forest.is_crisp
+        and forest.kinds <= {Kind.THRESHOLD, Kind.CATEGORY}
+        and all(tree.n_nodes <= MAX_LEAVES for tree in forest.trees)
+        and all(_longest_path(tree) <= MAX_TESTS_ON_A_PATH for tree in set(forest.trees))
+    )
+
+
+def sum_leaves(graph: Graph, forest: Forest, rows: Value) -> Value:
+    """Return the weighted sum of the leaves reached, as float64 of shape (rows, outputs).
+
+    The operator answers in float32. So a regressor's leaves are centred on zero, which keeps a
+    large offset from swallowing their differences, and all are scaled by a power of two.
+    """
+    _refuse_oversize(forest, [tree.value.shape[1] for tree in forest.trees])
+    leaves = [tree.weight * tree.value[tree.is_leaf] for tree in forest.trees]
+    offset = np.zeros(forest.n_outputs)
+    if forest.classes is None:
+        for tree, values in zip(forest.trees, leaves, strict=True):
+            middle = values.min(axis=0) / 2 + values.max(axis=0) / 2
+            offset[tree.output : tree.output + len(middle)] += middle
+            values -= middle
+    unit = np.ldexp(1.0, np.frexp(max(np.abs(values).max() for values in leaves))[1])
+    scaled = [values / unit for values in leaves]
+    first_targets = [tree.output for tree in forest.trees]
+    total = _ensemble(graph, forest.trees, rows, scaled, first_targets, forest.n_outputs)
+    total = graph.Mul(graph.cast(total, np.float64), unit)
+    return graph.Add(total, offset) if offset.any() else total
+
+
+def find_leaves(graph: Graph, forest: Forest, rows: Value) -> Value:
+    """Return the leaf reached in each tree, shape (rows, trees), with nodes numbered end to end."""
+    trees = forest.trees
+    _refuse_oversize(forest, [1] * len(trees))
+    numbers = [np.flatnonzero(tree.is_leaf)[:, None].astype(np.float64) for tree in trees]
+    found = _ensemble(graph, trees, rows, numbers, range(len(trees)), len(trees))
+    return graph.Add(graph.cast(found, np.int64), offsets([tree.n_nodes for tree in trees])[:-1])
+
+
+def _ensemble(
+    graph: Graph,
+    trees: Sequence[Tree],
+    rows: Value,
+    leaves: Sequence[NDArray[np.float64]],
+    first_targets: Sequence[int],
+    n_targets: int,
+) -> Value:
+    operator = graph.add("TreeEnsembleRegressor", [rows], 1, domain=ML, n_targets=n_targets)
+    per_tree = [
+        _node_attributes(number, tree) | _target_attributes(number, tree, values, first)
+        for number, (tree, values, first) in enumerate(
+            zip(trees, leaves, first_targets, strict=True)
+        )
+    ]
+    joined = {name: np.concatenate([part[name] for part in per_tree]) for name in per_tree[0]}
+    for name, values in joined.items():
+        _set_attribute(operator, name, values)
+    modes = [b"BRANCH_LEQ" if child else b"LEAF" for child in joined["nodes_truenodeids"].tolist()]
+    operator.attribute.add(name="nodes_modes", type=AttributeProto.STRINGS, strings=modes)
+    return operator.output[0]
+
+
+def _set_attribute(operator: NodeProto, name: str, values: NDArray[Any]) -> None:
+    """`onnx.helper` would check the type of every element, one by one."""
+    add = operator.attribute.add
+    with np.errstate(over="ignore"):
+        if values.dtype.kind == "i":
+            add(name=name, type=AttributeProto.INTS, ints=values.tolist())
+        elif np.array_equal(values.astype(np.float32), values):
+            add(name=name, type=AttributeProto.FLOATS, floats=values.tolist())
+        else:
+            tensor = numpy_helper.from_array(values)
+            add(name=f"{name}_as_tensor", type=AttributeProto.TENSOR, t=tensor)
+
+
+def _node_attributes(number: int, tree: Tree) -> dict[str, NDArray[Any]]:
+    tests = _tests(tree)
+    count = len(tests.values)
+    named = {"treeids": np.full(count, number), "nodeids": np.arange(count), **tests._asdict()}
+    return {f"nodes_{name}": values for name, values in named.items()}
+
+
+def _target_attributes(
+    number: int, tree: Tree, leaves: NDArray[np.float64], first_target: int
+) -> dict[str, NDArray[Any]]:
+    is_written = leaves != 0
+    is_written[:, 0] |= ~is_written.any(axis=1)  # older runtimes need an entry for every leaf
+    leaf, entry = np.nonzero(is_written)
+    return {
+        "target_treeids": np.full(len(leaf), number),
+        "target_nodeids": np.flatnonzero(tree.is_leaf)[leaf],
+        "target_ids": first_target + entry,
+        "target_weights": leaves[is_written],
+    }
+
+
+def _tests(tree: Tree) -> Tests:
+    is_split = ~tree.is_leaf
+    tests = Tests(
+        featureids=np.where(is_split, tree.column, 0),
+        values=np.where(tree.kind == Kind.THRESHOLD, tree.threshold, 0.0),
+        missing_value_tracks_true=(is_split & (tree.missing_left == 1)).astype(np.int64),
+        truenodeids=np.where(is_split, tree.first_child, 0),
+        falsenodeids=np.where(is_split, tree.first_child + 1, 0),
+    )
+    return _chain_runs(tests, _runs(tree)) if np.any(tree.kind == Kind.CATEGORY) else tests
+
+
+def _runs(tree: Tree) -> Runs:
+    assert tree.left_codes is not None
+    nodes = np.flatnonzero(tree.kind == Kind.CATEGORY)
+    flags = tree.left_codes.take(nodes)
+    goes_left = np.insert(flags.values, flags.starts[1:], tree.missing_left[nodes] == 1)
+    node = np.repeat(nodes, flags.lengths + 1)
+    ends_node = np.diff(node, append=-1) != 0
+    ends_run = ends_node | (goes_left != np.roll(goes_left, -1))
+    code = np.where(ends_node, np.inf, spans(np.zeros_like(nodes), flags.lengths + 1))
+    child = tree.first_child[node] + ~goes_left
+    return Runs(node[ends_run], code[ends_run], child[ends_run])
+
+
+def _chain_runs(tests: Tests, runs: Runs) -> Tests:
+    """Turn each category split into a chain of tests, one for each run.
+
+    onnxruntime lets tests share a child only as their true branch. So the last run has a test too,
+    which always passes; its false branch is a leaf that nothing reaches.
+    """
+    n_nodes, is_last = len(tests.values), np.isinf(runs.last_code)
+    is_first = np.roll(is_last, 1)
+    test = np.where(is_first, runs.node, n_nodes + np.cumsum(~is_first) - 1)
+    n_tests = n_nodes + np.count_nonzero(~is_first)
+    chained = Tests(*(np.pad(field, (0, n_tests - n_nodes)) for field in tests))
+    chained.featureids[test] = tests.featureids[runs.node]
+    chained.values[test] = runs.last_code
+    chained.missing_value_tracks_true[test] = is_last
+    chained.truenodeids[test] = runs.child
+    chained.falsenodeids[test] = np.roll(test, -1)
+    chained.falsenodeids[test[is_last]] = n_tests + np.arange(np.count_nonzero(is_last))
+    return Tests(*(np.pad(field, (0, np.count_nonzero(is_last))) for field in chained))
+
+
+def _tests_per_node(tree: Tree) -> NDArray[np.int64]:
+    counts = np.ones(tree.n_nodes, np.int64)
+    if np.any(tree.kind == Kind.CATEGORY):
+        counts += np.bincount(_runs(tree).node, minlength=tree.n_nodes)
+    return counts
+
+
+def _longest_path(tree: Tree) -> int:
+    counts = _tests_per_node(tree)
+    for level in tree.levels[1:]:
+        counts[level] += counts[tree.parent[level]]
+    return int(counts.max())
+
+
+def _refuse_oversize(forest: Forest, leaf_widths: Sequence[int]) -> None:
+    """Bound the operator's size from counts alone, before any of it is built."""
+
+    def integer(limit: int) -> int:
+        return 2 + limit.bit_length() // 7  # a tag, then seven bits to a byte
+
+    tree_id, column = integer(len(forest.trees)), integer(len(forest.columns))
+    target, total = integer(max(forest.n_outputs, len(forest.trees))), 0
+    for tree, width in zip(forest.trees, leaf_widths, strict=True):
+        n_tests, leaves = int(_tests_per_node(tree).sum()), tree.value[tree.is_leaf]
+        node_id = integer(n_tests)
+        n_entries = np.clip(np.count_nonzero(leaves, axis=1), 1, width).sum()
+        n_entries = len(leaves) * width if forest.classes is None else int(n_entries)
+        total += n_tests * (tree_id + column + 3 * node_id + len("BRANCH_LEQ") + 12)
+        total += n_entries * (tree_id + node_id + target + 8)
+    refuse_oversize(total)
