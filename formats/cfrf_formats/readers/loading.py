@@ -1,0 +1,189 @@
+"""From a file to the model that it holds. Loading a pickle runs the code in it."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from contextlib import suppress
+from importlib import import_module, metadata
+from pathlib import Path
+from types import ModuleType
+from typing import IO, Any
+
+from cfrf_formats.errors import ExportError
+
+_PACKAGE_OF_MODULE = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\((dp|lp|c)|[}\]]q")
+_SKLEARN_VERSION = re.compile(rb"_sklearn_version.{1,12}?(\d+\.\d+(?:\.\w+|rc\d+)?)", re.DOTALL)
+_ACCEPTED = (
+    "Give a pickle or joblib file of a fitted model, XGBoost's .json or .ubj, LightGBM's text "
+    "file, or a .cfrf file."
+)
+
+
+def load_model(path: str | os.PathLike[str]) -> object:
+    """Return what a pickle or joblib file holds, or the model in XGBoost's or LightGBM's file."""
+    file = Path(path)
+    head = _head(file)
+    if re.match(rb"tree\r?\n", head):
+        return _load_lightgbm(file)
+    if head.lstrip().startswith(b"{") and re.search(rb"learner|Config", head):
+        return _load_xgboost(file)
+    if head.startswith(b"binf"):
+        raise ExportError(
+            f"{file} is in XGBoost's old binary format. Load it with the XGBoost that wrote it, "
+            'and call save_model("model.json").'
+        )
+    return _unpickle(file)
+
+
+def is_cfrf(path: Path) -> bool:
+    """Whether the file is named as a .cfrf file, or starts as one: a msgpack map with that name."""
+    return path.suffix == ".cfrf" or bool(re.match(rb"(?s)[\x81-\x8f].{0,24}cfrf", _head(path)))
+
+
+def version_advice(path: Path) -> str:
+    """Say which scikit-learn to install, if it was not this one that wrote the pickle."""
+    saved, installed = _saved_sklearn_version(path), metadata.version("scikit-learn")
+    if saved in (None, installed):
+        return ""
+    return (
+        f"It was saved by scikit-learn {saved}, and {installed} is installed. Export it after "
+        f"`pip install scikit-learn=={saved}` (cfrf needs 1.6 or later), or fit it again."
+    )
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(256)
+    except OSError as error:
+        raise ExportError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def _decompressed(file: IO[bytes]) -> IO[bytes]:
+    from joblib.numpy_pickle_utils import _COMPRESSORS, _detect_compressor
+
+    compressor = _COMPRESSORS.get(_detect_compressor(file))
+    return compressor.decompressor_file(file) if compressor else file
+
+
+def _saved_sklearn_version(path: Path) -> str | None:
+    # A damaged file fails in its decompressor's own way, and then has no version to tell.
+    with suppress(Exception), path.open("rb") as file:
+        stream, tail = _decompressed(file), b""
+        while chunk := stream.read(1 << 20):
+            if found := _SKLEARN_VERSION.search(tail + chunk):
+                return found[1].decode()
+            tail = chunk[-64:]
+    return None
+
+
+def _unpickle(path: Path) -> object:
+    import joblib
+
+    try:
+        with path.open("rb") as file:
+            start = _decompressed(file).read(16)
+        if _PICKLE_START.match(start):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # of versions: every export is checked instead
+                return joblib.load(path)
+    except Exception as error:  # a pickle runs code, which can raise anything
+        raise ExportError(f"cannot load {path}: {_explain(path, error)}") from None
+    found = f"it starts with {start!r}" if start else "it is empty"
+    raise ExportError(f"{path} is not a model: {found}. {_ACCEPTED}")
+
+
+def _explain(path: Path, error: Exception) -> str:
+    cause = f"{type(error).__name__}: {_first_line(error)}"
+    module = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+    advice = version_advice(path)
+    # Some versions of scikit-learn pickle their losses under the top-level name `_loss`.
+    if module and not module.startswith("_") and not _is_installed(module):
+        return _not_installed(module)
+    if isinstance(error, AttributeError) and "__main__" in str(error):
+        return (
+            f"it needs a class or function of the script that saved it ({cause}). Call "
+            "cfrf.export in that script, or save a model that holds no code of its own."
+        )
+    if advice:
+        return f"{cause}. {advice}"
+    if isinstance(error, ImportError | AttributeError) or "XGBoost" in cause:
+        return (
+            f"{cause}. It was saved with other versions of its libraries than these: "
+            f"{_installed_versions()}. Install the versions that saved it, or fit it again."
+        )
+    return f"it is damaged or cut short ({cause}). Copy or save it again."
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".:")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        import_module(module)
+    except ImportError:
+        return False
+    return True
+
+
+def _installed_versions() -> str:
+    modules = filter(_is_installed, ("numpy", "pandas", "sklearn", "xgboost", "lightgbm"))
+    return ", ".join(
+        f"{_PACKAGE_OF_MODULE.get(name, name)} {import_module(name).__version__}"
+        for name in modules
+    )
+
+
+def _not_installed(module: str) -> str:
+    package = _PACKAGE_OF_MODULE.get(module, module)
+    if module in ("xgboost", "lightgbm", *_PACKAGE_OF_MODULE):
+        return f"it needs {package}, which is not installed. Run `pip install {package}`."
+    return (
+        f"it needs the module {module}, which is not installed. Install the package that provides "
+        "it or, if it is your own, put its folder on PYTHONPATH."
+    )
+
+
+def _library(module: str, path: Path) -> ModuleType:
+    if not _is_installed(module):
+        raise ExportError(f"cannot load {path}: {_not_installed(module)}")
+    return import_module(module)
+
+
+def _load_lightgbm(path: Path) -> Any:
+    lightgbm = _library("lightgbm", path)
+    text = path.read_text("utf-8", errors="replace")
+    # LightGBM's parser aborts the process on a file that ends within a tree.
+    if "\nend of trees" not in text:
+        raise ExportError(f"cannot load {path}: it is cut short. Copy or save it again.")
+    try:
+        return lightgbm.Booster(model_str=text)
+    except (lightgbm.basic.LightGBMError, ValueError) as error:
+        raise _unreadable(path, lightgbm, error) from None
+
+
+def _load_xgboost(path: Path) -> Any:
+    xgboost = _library("xgboost", path)
+    data = bytearray(path.read_bytes())
+    try:
+        booster = xgboost.Booster(model_file=data)
+        # A wrapper's file goes back into a wrapper, which stops at the best iteration.
+        saved_by = re.search("classifier|regressor", booster.attr("scikit_learn") or "")
+        if not saved_by:
+            return booster
+        wrapper = getattr(xgboost, f"XGB{saved_by[0].title()}")()
+        wrapper.load_model(data)
+        return wrapper
+    except ValueError as error:
+        raise _unreadable(path, xgboost, error) from None
+
+
+def _unreadable(path: Path, library: ModuleType, error: Exception) -> ExportError:
+    return ExportError(
+        f"cannot load {path} with {library.__name__} {library.__version__}: {_first_line(error)}. "
+        "Copy or save it again, or install the version that saved it."
+    )
