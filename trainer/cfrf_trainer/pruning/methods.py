@@ -1,0 +1,83 @@
+"""The pruners by name, as an estimator's `pruning` and `pruning_options` give them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf_trainer.errors import TrainingError
+from cfrf_trainer.parameters import FLAG, Rule, above, check_values, or_none, whole
+from cfrf_trainer.pruning.estimates import minimum_error, pessimistic_error, reduced_error
+from cfrf_trainer.pruning.nodes import Floats, Mask, NodeStats
+from cfrf_trainer.pruning.sequences import cost_complexity, critical_value
+
+
+@dataclass(frozen=True)
+class Pruner:
+    #: Marks the nodes that become leaves. Marks below a marked node mean nothing.
+    cut: Callable[..., Mask]
+    #: True if it reads `NodeStats.held_out`.
+    needs_pruning_set: bool
+    #: False if it counts misclassified rows.
+    handles_regression: bool
+    options: Mapping[str, Rule] = field(default_factory=dict)
+
+    def __call__(self, nodes: NodeStats) -> Mask:
+        return self.cut(nodes)
+
+
+PRUNERS = {
+    "rep": Pruner(reduced_error, needs_pruning_set=True, handles_regression=True),
+    "pep": Pruner(pessimistic_error, needs_pruning_set=False, handles_regression=False),
+    "mep": Pruner(
+        minimum_error,
+        needs_pruning_set=False,
+        handles_regression=False,
+        options={"m": or_none(above(0))},
+    ),
+    "cvp": Pruner(
+        critical_value,
+        needs_pruning_set=True,
+        handles_regression=True,
+        options={"n_thresholds": or_none(whole(2, 1_000_000))},
+    ),
+    "ccp": Pruner(
+        cost_complexity, needs_pruning_set=True, handles_regression=True, options={"one_se": FLAG}
+    ),
+}
+
+
+def find_pruner(name: str | None, options: Any = None, *, regression: bool) -> Pruner | None:
+    """Return the named pruner with its options set, or None for no pruning."""
+    if name is None:
+        return None
+    usable = [key for key, pruner in PRUNERS.items() if pruner.handles_regression or not regression]
+    if name not in usable:
+        fault = "counts misclassified rows, so it cannot prune a regression tree"
+        fault = fault if name in list(PRUNERS) else "is not a pruner"
+        raise TrainingError(f"pruning={name!r} {fault}. Use one of {', '.join(usable)}.")
+    pruner, options = PRUNERS[name], options or {}
+    if not isinstance(options, Mapping) or not set(options) <= set(pruner.options):
+        known = f"a dict with any of {', '.join(pruner.options)}" if pruner.options else "none"
+        raise TrainingError(f"pruning_options is {options!r}, but {name} takes {known}.")
+    check_values(options, pruner.options)
+    return replace(pruner, cut=partial(pruner.cut, **options))
+
+
+def split_off(target: NDArray[Any], weight: Floats, share: float, rng: np.random.Generator) -> Mask:
+    """Mark a random `share` of the weighted rows as a pruning set, evenly over the targets.
+
+    Every class, and every range of values, gives its share to within a row. One row always stays.
+    """
+    shuffled = rng.permutation(np.flatnonzero(weight))
+    by_target = shuffled[np.argsort(target[shuffled], kind="stable")]
+    n_held = min(max(1, round(share * len(by_target))), len(by_target) - 1)
+    positions = (np.arange(n_held) + rng.random()) * len(by_target) / max(n_held, 1)
+    held = np.zeros(len(target), np.bool_)
+    held[by_target[positions.astype(np.int64)]] = True
+    return held
