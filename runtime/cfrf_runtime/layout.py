@@ -1,13 +1,18 @@
 """The numbers and names of the packed image. `core/cfrf.h` has the same; see docs/format.md."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 MAX_FILE_BYTES = 1 << 29
 MAX_COUNT = (1 << 26) - 1  # of any array: nodes, leaf entries, coordinates
-MAX_COLUMNS = 1 << 20  # and axes
+MAX_COLUMNS = 1 << 18  # and axes
 MAX_OUTPUTS = (1 << 16) - 1
 MAX_TREES = 1 << 20
 MAX_DEPTH = 1 << 16
+MAX_OWA_CHILDREN = 256
+MAX_LEAF_WORK = 1 << 28  # leaves that one row can reach, times their width
+MAX_TREE_CELLS = 1 << 24  # trees times outputs, unless the model is a plain sum
+
+HEADER_WORDS = 9
 
 #: Coordinates are clipped to this, so that no distance overflows.
 AXIS_LIMIT = float(1 << 20)
@@ -54,3 +59,61 @@ class Kernel(IntEnum):
     NEAREST = 0  # 1 for the first nearest, else 0
     INVERSE = 1  # d ** -sharpness: fuzzy c-means, with sharpness = 1 / (fuzzifier - 1)
     SOFTMAX = 2  # exp(-sharpness * d)
+
+
+class Flag(IntFlag):
+    CLASSIFIER = 1 << 7
+    FLOAT64 = 1 << 8
+    AVERAGE = 1 << 9
+    VOTE = 1 << 10
+    MEDIAN = 1 << 11
+    ZERO_IS_SECOND = 1 << 12
+    WHOLE_COORDINATES = 1 << 13
+    EXACT_SELECTION = 1 << 14
+
+
+#: The small numbers that share the flag word, as (lowest bit, bits).
+FIELDS = {
+    "link": (0, 3),
+    "pool": (3, 2),
+    "kernel": (5, 2),
+    "distance_decile": (15, 4),
+    "quality_decile": (19, 4),
+}
+FLAG_WORD_BITS = 23
+
+
+class Array(IntEnum):
+    """The packed arrays, in the order in which they follow the header."""
+
+    IS_SPLIT = 0
+    SPLITS_BEFORE = 1
+    FIRST_CHILD = 2
+    SPLIT_TEST = 3
+    TEST_KIND = 4
+    TEST_COLUMN = 5
+    TEST_OPERAND = 6
+    TEST_MISSING = 7
+    CATEGORY_BITS = 8
+    LEAF_ROW = 9
+    ENTRY_START = 10
+    ENTRY_OUTPUT = 11
+    ENTRY_VALUE = 12
+    TREE_WEIGHT = 13
+    TREE_OUTPUT = 14
+    BIAS = 15
+    COLUMN_CODES = 16
+    MISSING_RANGE = 17
+    AXIS_COLUMN = 18
+    AXIS_CODE = 19
+    AXIS_CENTRE = 20
+    AXIS_SCALE = 21
+    AXIS_FILL = 22
+    AXIS_LISTS = 23
+    COORDINATES = 24
+    ANCHORS = 25
+    CROSSOVER_START = 26
+    KNOTS = 27
+    TREE_CENTRE = 28
+    TREE_QUALITY = 29
+    PARAMETERS = 30

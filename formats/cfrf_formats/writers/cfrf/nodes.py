@@ -1,0 +1,146 @@
+"""All trees' nodes in the image's order, and the arrays of their shape and tests."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf_formats.forest import Forest, Kind
+from cfrf_formats.ragged import Ragged, offsets
+from cfrf_formats.writers.cfrf import packing
+from cfrf_formats.writers.cfrf.packing import Arrays, Packed
+from cfrf_runtime.layout import Array
+
+_SHARE_BITS = 24  # of a fractional `missing_left`: all that a float32 holds
+
+
+class Nodes:
+    """The roots, then every tree's second level, and so on. Children then need no pointers."""
+
+    def __init__(self, forest: Forest) -> None:
+        self._trees = forest.trees
+        depths = [
+            np.repeat(np.arange(len(tree.levels)), [at.stop - at.start for at in tree.levels])
+            for tree in forest.trees
+        ]
+        order = np.argsort(np.concatenate(depths), kind="stable")
+        self.is_split = self.field("n_children", order) > 0
+        self.splits, self.leaves = order[self.is_split], order[~self.is_split]
+
+    def field(self, name: str, chosen: NDArray[np.int64]) -> NDArray[Any]:
+        return np.concatenate([getattr(tree, name) for tree in self._trees])[chosen]
+
+    def leaf_values(self) -> NDArray[np.float64]:
+        values = np.concatenate([tree.value[tree.is_leaf] for tree in self._trees])
+        return values[np.argsort(np.argsort(self.leaves))]
+
+    def ragged(self, name: str, chosen: NDArray[np.int64]) -> Ragged:
+        parts = [(getattr(tree, name), tree.n_nodes) for tree in self._trees]
+        lengths = [np.zeros(n, np.int64) if rows is None else rows.lengths for rows, n in parts]
+        values = [rows.values for rows, _ in parts if rows is not None] or [np.empty(0)]
+        return Ragged(offsets(np.concatenate(lengths)), np.concatenate(values)).take(chosen)
+
+
+def shape_arrays(forest: Forest, nodes: Nodes) -> Arrays:
+    n_children = nodes.field("n_children", nodes.splits)
+    arrays: Arrays = {
+        Array.IS_SPLIT: packing.integers(nodes.is_split),
+        Array.SPLITS_BEFORE: packing.unless_zero(packing.integers(offsets(nodes.is_split)[:-1:32])),
+    }
+    if np.any(n_children != 2):
+        arrays[Array.FIRST_CHILD] = packing.integers(len(forest.trees) + offsets(n_children))
+    return arrays
+
+
+def test_arrays(forest: Forest, nodes: Nodes) -> tuple[Arrays, bool]:
+    """Return the arrays of tests and prototypes, and whether coordinates are whole numbers."""
+    kind = nodes.field("kind", nodes.splits)
+    reads_column = (kind <= Kind.CATEGORY) | (kind == Kind.FUZZY)
+    column = np.where(reads_column, nodes.field("column", nodes.splits), 0)
+    operand = np.zeros(len(kind), np.uint64)
+
+    sets = kind == Kind.CATEGORY
+    operand[sets], category_bits = _category_bits(nodes.ragged("left_codes", nodes.splits[sets]))
+    near = (kind == Kind.PROTOTYPE) | (kind == Kind.OWA)
+    column[near], axis_lists = _axis_lists(nodes.ragged("axes", nodes.splits[near]))
+    operand[near], coordinates = _coordinates(nodes, nodes.splits[near], kind[near] == Kind.OWA)
+    anchors = _anchors(forest, nodes) if Kind.BLEND in kind else np.empty(0)
+
+    compares = kind == Kind.THRESHOLD
+    thresholds = packing.floats(
+        nodes.field("threshold", nodes.splits[compares]) + 0.0,  # -0.0 is 0.0
+        forest.precision,
+        at_least=packing.integers(operand).width,
+    )
+    operand[compares] = thresholds.values
+
+    shares = np.where(kind <= Kind.CATEGORY, nodes.field("missing_left", nodes.splits), 0)
+    share_bits = _SHARE_BITS if np.any(shares % 1) else 1
+    tests = {
+        Array.TEST_KIND: packing.integers(kind),
+        Array.TEST_COLUMN: packing.integers(column),
+        Array.TEST_OPERAND: Packed(operand, thresholds.width),
+        Array.TEST_MISSING: packing.integers(np.rint(shares * (2**share_bits - 1)), share_bits),
+    }
+    points = np.concatenate([coordinates, anchors])
+    are_whole = len(points) > 0 and bool(np.all(points == np.clip(np.rint(points), 0, 65535)))
+    pack_points = packing.integers if are_whole else packing.floats
+    return _shared_if_smaller(tests) | {
+        Array.CATEGORY_BITS: packing.integers(category_bits),
+        Array.AXIS_LISTS: packing.integers(axis_lists),
+        Array.COORDINATES: pack_points(coordinates),
+        Array.ANCHORS: pack_points(anchors),
+    }, are_whole
+
+
+def _shared_if_smaller(tests: dict[Array, Packed]) -> Arrays:
+    def arrays_of(chosen: Any) -> Arrays:
+        taken = {array: Packed(values[chosen], width) for array, (values, width) in tests.items()}
+        optional: Arrays = {array: packing.unless_zero(packed) for array, packed in taken.items()}
+        return optional | {Array.TEST_OPERAND: taken[Array.TEST_OPERAND]}
+
+    firsts, positions = packing.distinct_rows(np.column_stack([p.values for p in tests.values()]))
+    shared = arrays_of(firsts) | {Array.SPLIT_TEST: packing.integers(positions)}
+    return packing.smallest(arrays_of(slice(None)), shared)
+
+
+def _category_bits(sets: Ragged) -> tuple[list[int], NDArray[np.bool_]]:
+    """Store each distinct set once, and return where each split's set starts."""
+    stored = bytearray()
+    start_of: dict[bytes, int] = {}
+    starts = []
+    for split in range(len(sets)):
+        flags = sets[split].astype(bool).tobytes()
+        if flags not in start_of:
+            start_of[flags] = len(stored)
+            stored += flags
+        starts.append(start_of[flags])
+    return starts, np.frombuffer(bytes(stored), bool)
+
+
+def _axis_lists(axes: Ragged) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Put its length, less one, before each list."""
+    lists = np.insert(axes.values, axes.starts[:-1], axes.lengths - 1)
+    return axes.starts[:-1] + np.arange(len(axes)), lists
+
+
+def _coordinates(
+    nodes: Nodes, splits: NDArray[np.int64], is_owa: NDArray[np.bool_]
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """Put an OWA split's rank weights after its prototypes."""
+    prototypes = nodes.ragged("prototypes", splits)
+    weights = nodes.ragged("rank_weights", splits[is_owa])
+    places = np.repeat(prototypes.starts[1:][is_owa], weights.lengths)
+    lengths = prototypes.lengths
+    lengths[is_owa] += weights.lengths
+    return offsets(lengths)[:-1], np.insert(prototypes.values, places, weights.values)
+
+
+def _anchors(forest: Forest, nodes: Nodes) -> NDArray[np.float32]:
+    assert forest.axes is not None
+    given = nodes.ragged("prototypes", nodes.leaves)
+    anchors = np.zeros((len(given), len(forest.axes)), np.float32)
+    anchors[given.lengths > 0] = given.values.reshape(-1, len(forest.axes))
+    return anchors.ravel()

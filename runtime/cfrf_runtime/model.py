@@ -1,0 +1,244 @@
+"""`load` and `Model`: the runtime's interface."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from cfrf_runtime.columns import Label
+from cfrf_runtime.container import Contents, damaged, is_cfrf, unpack
+from cfrf_runtime.errors import CfrfError, ModelError
+from cfrf_runtime.layout import MAX_FILE_BYTES
+from cfrf_runtime.schema import Schema
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from cfrf_runtime._engine import Engine
+    from cfrf_runtime.answers import Answers
+    from cfrf_runtime.numpy_engine import NumpyEngine
+
+EngineName = Literal["c", "numpy"]
+
+_NO_PROBABILITIES = "this model is a regressor: it has no probabilities. Call predict instead."
+_MIN_ROWS_PER_THREAD = 256
+
+
+def load(
+    model: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    *,
+    engine: EngineName | None = None,
+) -> Model:
+    """Open a `.cfrf` model from its path or its bytes.
+
+    `engine` is "c" unless the extension could not be built. Raises `ModelError` for anything but
+    a whole, valid model, and `OSError` for a file that cannot be read.
+    """
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Model(bytes(model), engine)
+    try:
+        return Model(_read(os.fspath(model)), engine)
+    except ModelError as error:
+        raise ModelError(f"{os.fspath(model)}: {error}") from None
+
+
+class Model:
+    """A loaded model: immutable, safe to share between threads, and picklable. See `load`."""
+
+    __slots__ = {
+        "__weakref__": None,
+        "_data": None,
+        "_engine": None,
+        "_schema": None,
+        "classes": "The labels, in the order of the probabilities; None for a regressor.",
+        "engine": 'The engine that runs the model: "c" or "numpy".',
+        "feature_names": "The columns in order; x0, x1, ... if the source had no names.",
+        "predict_one": "Return the label or value of a 1-D array, list, tuple or dict.",
+        "predict_proba_one": "Return one row's probabilities, as a list.",
+    }
+
+    _data: bytes
+    _engine: Engine | NumpyEngine
+    _schema: Schema
+    classes: tuple[Label, ...] | None
+    engine: EngineName
+    feature_names: tuple[str, ...]
+    # These are the engine's own methods, so that no Python frame lies between caller and C.
+    predict_one: Callable[[Any], Any]
+    predict_proba_one: Callable[[Any], list[float]]
+
+    def __init__(self, data: bytes, engine: EngineName | None = None) -> None:
+        contents = unpack(data)
+        name, opened = _open_engine(contents, engine)
+        is_regressor = contents.classes is None
+        for slot, value in {
+            "_data": data,
+            "_engine": opened,
+            "_schema": contents.schema,
+            "classes": contents.classes,
+            "engine": name,
+            "feature_names": tuple(column.name for column in contents.schema.columns),
+            "predict_one": opened.predict_one,
+            "predict_proba_one": _refuse_row if is_regressor else opened.predict_proba_one,
+        }.items():
+            object.__setattr__(self, slot, value)
+
+    def predict(self, X: Any, n_threads: int = 1) -> NDArray[Any]:
+        """Return the label or value of each row of a 2-D array or a data frame.
+
+        `n_threads=-1` uses every core.
+        """
+        values, labels = self._run(self._encode(X), n_threads, with_values=self.classes is None)
+        if self.classes is not None:
+            return _label_array(self.classes)[labels]
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_proba(self, X: Any, n_threads: int = 1) -> NDArray[np.float64]:
+        """Return each row's probabilities, a column for each of `classes`."""
+        if self.classes is None:
+            raise CfrfError(_NO_PROBABILITIES)
+        return self._run(self._encode(X), n_threads, with_values=True)[0]
+
+    def _encode(self, X: Any) -> NDArray[Any]:
+        from cfrf_runtime.batches import encode_batch
+
+        return encode_batch(self._schema, X)
+
+    def _run(
+        self, rows: NDArray[Any], n_threads: int, with_values: bool, memberships: Any = None
+    ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
+        import numpy as np
+
+        values = np.empty((len(rows), self._engine.n_values if with_values else 0))
+        labels = np.empty(len(rows), np.int32)
+
+        def run(part: slice) -> None:
+            self._engine.run(
+                rows[part],
+                labels[part],
+                values[part] if with_values else None,
+                None if memberships is None else memberships[part],
+            )
+
+        _run_in_parts(run, len(rows), n_threads)
+        return values, labels
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("a cfrf model is immutable")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("a cfrf model is immutable")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (self._data,)
+
+    def __repr__(self) -> str:
+        task = "regressor" if self.classes is None else f"classifier of {len(self.classes)} classes"
+        return f"<cfrf {task}, {len(self.feature_names)} columns, {self.engine} engine>"
+
+
+def schema_of(model: Model) -> Schema:
+    return model._schema
+
+
+def predict_encoded(
+    model: Model,
+    rows: NDArray[np.float64],
+    n_threads: int = 1,
+    memberships: NDArray[np.float32] | None = None,
+) -> Answers:
+    """Run rows that are already encoded.
+
+    `memberships`, one C-ordered row of all columns' fuzzy sets for each row, stands in for those
+    that a fuzzy model would work out from the row.
+    """
+    from cfrf_runtime.answers import Answers
+
+    model._schema.check_width(rows.shape[1])
+    values, labels = model._run(rows, n_threads, True, memberships)
+    return Answers(values, None if model.classes is None else labels)
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        start = file.read(32)
+        if not is_cfrf(start):
+            return start
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise ModelError(f"the model is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+        return start + file.read()
+
+
+def _open_engine(
+    contents: Contents, name: EngineName | None
+) -> tuple[EngineName, Engine | NumpyEngine]:
+    name, engine_type = _choose_engine(name)
+    try:
+        engine = engine_type(contents.image, contents.schema, contents.classes)
+    except ValueError as error:
+        raise damaged(str(error)) from None
+    return name, engine
+
+
+def _choose_engine(name: EngineName | None) -> tuple[EngineName, type[Engine] | type[NumpyEngine]]:
+    if name not in (None, "c", "numpy"):
+        raise CfrfError(f'engine={name!r} is not one of "c" and "numpy".')
+    if name != "numpy":
+        try:
+            from cfrf_runtime._engine import Engine
+        except ImportError:
+            if name == "c":
+                raise
+            _warn_once_of_slow_engine()
+        else:
+            return "c", Engine
+    from cfrf_runtime.numpy_engine import NumpyEngine
+
+    return "numpy", NumpyEngine
+
+
+_has_warned = False
+
+
+def _warn_once_of_slow_engine() -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warnings.warn(
+            "cfrf's C engine was not built, so the NumPy engine runs: the same answers, far more "
+            "slowly. Install a C compiler, then reinstall cfrf.",
+            RuntimeWarning,
+            stacklevel=6,
+        )
+
+
+def _refuse_row(row: Any) -> list[float]:
+    raise CfrfError(_NO_PROBABILITIES)
+
+
+def _label_array(classes: tuple[Label, ...]) -> NDArray[Any]:
+    import numpy as np
+
+    array = np.array(classes)
+    # numpy would turn mixed labels into text, and the largest integers into floats.
+    is_faithful = [(type(c), c) for c in array.tolist()] == [(type(c), c) for c in classes]
+    return array if is_faithful else np.array(classes, object)
+
+
+def _run_in_parts(run: Callable[[slice], None], n_rows: int, n_threads: int) -> None:
+    if n_threads == -1:
+        n_threads = os.cpu_count() or 1
+    if n_threads < 1:
+        raise CfrfError(f"n_threads={n_threads!r}: give a positive number, or -1 for every core.")
+    n_parts = min(n_threads, n_rows // _MIN_ROWS_PER_THREAD)
+    if n_parts <= 1:
+        run(slice(None))
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    step = -(-n_rows // n_parts)
+    with ThreadPoolExecutor(n_parts) as pool:
+        list(pool.map(run, [slice(start, start + step) for start in range(0, n_rows, step)]))

@@ -1,0 +1,178 @@
+"""The plainest possible reading of `Forest`, one row and one node at a time: the engines' oracle."""
+
+import math
+
+import numpy as np
+
+from cfrf_formats.forest import Kernel, Kind, Link, Pool
+from cfrf_runtime.answers import Answers
+
+F32 = np.float32
+
+
+def walk(forest, rows):
+    with np.errstate(all="ignore"):
+        scores = np.array([_score(forest, _prepare(forest, row)) for row in np.asarray(rows)])
+        values = np.array([_link(forest, score) for score in scores])
+    if forest.classes is None:
+        return Answers(values, None)
+    if len(forest.classes) > forest.n_outputs:
+        labels = scores[:, 0] >= 0 if forest.zero_is_second else scores[:, 0] > 0
+    else:
+        labels = scores.argmax(axis=1)
+    return Answers(values, labels.astype(np.int32))
+
+
+def _prepare(forest, row):
+    row = row.astype(forest.precision)
+    for j, column in enumerate(forest.columns):
+        if column.categories is not None and not math.isnan(row[j]):
+            if not (0 <= row[j] < len(column.categories) and row[j] % 1 == 0):
+                row[j] = np.nan if column.unknown == "missing" else len(column.categories)
+        if (
+            column.missing_range
+            and column.missing_range[0] <= float(row[j]) <= column.missing_range[1]
+        ):
+            row[j] = np.nan
+    return row
+
+
+def _distance(point, prototype):
+    total = F32(0)
+    for a, b in zip(point, prototype, strict=True):
+        total += (a - F32(b)) * (a - F32(b))
+    return float(total)
+
+
+def _memberships(forest, distances):
+    d = np.array(distances)
+    if forest.kernel == Kernel.NEAREST:
+        return np.eye(len(d))[d.argmin()]
+    if forest.kernel == Kernel.SOFTMAX:
+        weights = np.exp(-forest.sharpness * (d - d.min()))
+    else:
+        weights = (max(d.min(), 1e-24) / np.maximum(d, 1e-24)) ** forest.sharpness
+    return weights / weights.sum()
+
+
+def _fuzzy_shares(crossovers, x):
+    n_sets = len(crossovers) + 1
+    if math.isnan(x):
+        return [F32(1) / F32(n_sets)] * n_sets
+    shares = np.zeros(n_sets, F32)
+    for i, (low, high) in enumerate(crossovers.astype(x.dtype)):
+        if x <= low:
+            shares[i] = 1
+            return shares
+        if x < high:
+            shares[i + 1] = (x - low) / (high - low)
+            shares[i] = 1 - shares[i + 1]
+            return shares
+    shares[-1] = 1
+    return shares
+
+
+def _shares(forest, tree, node, row, point):
+    kind, n = tree.kind[node], tree.n_children[node]
+    if kind == Kind.BLEND:
+        return [1] * n
+    if kind in (Kind.PROTOTYPE, Kind.OWA):
+        prototypes = tree.prototypes[node].reshape(n, -1)
+        distances = [_distance(point[tree.axes[node]], prototype) for prototype in prototypes]
+        if kind == Kind.OWA:
+            ranks = np.argsort(np.argsort(distances, kind="stable"))
+            products = _memberships(forest, distances) * tree.rank_weights[node][ranks]
+            if products.sum() > 0:
+                return products / products.sum()
+        return np.eye(n)[np.argmin(distances)]
+    x = row[tree.column[node]]
+    if kind == Kind.FUZZY:
+        return _fuzzy_shares(forest.partitions[tree.column[node]], x)
+    if math.isnan(x):
+        left = F32(tree.missing_left[node])
+    elif kind == Kind.CATEGORY:
+        left = F32(tree.left_codes[node][int(x)])
+    else:
+        left = F32(float(x) <= tree.threshold[node])
+    return [left, 1 - left]
+
+
+def leaves_reached(forest, tree, row, point):
+    """Return (node, weight) pairs, from left to right."""
+    reached, pending = [], [(0, F32(1))]
+    while pending:
+        node, weight = pending.pop()
+        if tree.n_children[node] == 0:
+            reached.append((node, float(weight)))
+            continue
+        shares = _shares(forest, tree, node, row, point)
+        for branch in reversed(range(len(shares))):
+            if weight * F32(shares[branch]) > F32(forest.min_weight):
+                pending.append((tree.first_child[node] + branch, weight * F32(shares[branch])))
+    if tree.kind[0] == Kind.BLEND:
+        nodes = [node for node, _ in reached]
+        weights = _memberships(forest, [_distance(point, tree.prototypes[n]) for n in nodes])
+        return list(zip(nodes, weights, strict=True))
+    return reached
+
+
+def _tree_vector(forest, tree, row, point, pool, vote):
+    weighted = pool in (Pool.SUM, Pool.MIN)
+    reached = leaves_reached(forest, tree, row, point)
+    leaves = [tree.value[node] * (weight if weighted else 1) for node, weight in reached]
+    vector = np.zeros(forest.n_outputs)
+    if leaves:
+        pooled = np.min(leaves, axis=0) if pool >= Pool.MIN else np.sum(leaves, axis=0)
+        vector[tree.output : tree.output + len(pooled)] = pooled
+    return np.eye(len(vector))[vector.argmax()] if vote and vector.any() else vector
+
+
+def _selected(forest, point):
+    trees, choice = list(range(len(forest.trees))), forest.selection
+    if choice is None:
+        return trees
+    distance = [_distance(point, centre) for centre in choice.centres]
+    quality = np.zeros(len(trees)) if choice.quality is None else choice.quality
+    if choice.exact:
+        trees = sorted(trees, key=distance.__getitem__)
+        trees = sorted(trees[: math.ceil(len(trees) * choice.distance_decile / 10)])
+        trees = sorted(trees, key=lambda t: -quality[t])
+        return trees[: math.ceil(len(trees) * (10 - choice.quality_decile) / 10)]
+    farthest = sorted(distance)[(len(trees) - 1) * choice.distance_decile // 10]
+    trees = [t for t in trees if distance[t] <= farthest]
+    worst = sorted(quality[trees])[math.ceil((len(trees) - 1) * choice.quality_decile / 10)]
+    return [t for t in trees if quality[t] >= worst]
+
+
+def _score(forest, row):
+    point = None
+    if forest.axes is not None:
+        point = forest.axes.project(row[None].astype(float), forest.precision)[0]
+    trees = [forest.trees[t] for t in _selected(forest, point)]
+    weights = np.array([tree.weight for tree in trees])
+
+    def vectors(pool, vote):
+        return np.array([_tree_vector(forest, tree, row, point, pool, vote) for tree in trees])
+
+    divisor = forest.divisor * (weights.sum() if forest.average and not forest.median else 1)
+    pooled = vectors(forest.pool, forest.vote)
+    total = np.median(pooled, axis=0) if forest.median else weights @ pooled
+    if forest.classes and (forest.median or forest.pool >= Pool.MIN) and not total.any():
+        total = weights @ vectors(Pool.SUM, vote=True)
+    return forest.base + total / divisor
+
+
+def _link(forest, score):
+    if forest.classes is not None and len(forest.classes) > len(score):
+        score = np.array([-score[0], score[0]])
+    if forest.link == Link.NORMALISE:
+        return score / score.sum() if score.sum() > 0 else np.full(len(score), 1 / len(score))
+    powers = np.exp(score - score.max())
+    return {
+        Link.IDENTITY: score,
+        Link.SIGMOID: 1 / (1 + np.exp(-score)),
+        Link.SOFTMAX: powers / powers.sum(),
+        Link.EXP: np.exp(score),
+        Link.SIGNED_SQUARE: score * np.abs(score),
+        Link.LEAD: (1 + score) / 2,
+    }[forest.link]
