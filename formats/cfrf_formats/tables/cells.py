@@ -1,0 +1,202 @@
+"""What the text of one cell means: a number, a category, or nothing."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from cfrf_runtime.columns import Label
+
+#: Missing in any column, unless the model knows it as a category.
+MISSING = ("", "?", "NA", "N/A", "NaN", "NULL", "#N/A", "#NA", "<NA>", "N.A.", r"\N", "-NaN")
+#: Missing among numbers. Among words they are often meant, as in None, Low, High.
+NO_NUMBER = ("None", "nil", "missing", "-", "--", "–", "—", ".")
+BOOLEANS = {"true": 1.0, "false": 0.0}
+
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE | re.A)
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
+_CURRENCY = re.compile(r"^([+(-]?)[$€£¥₹] ?| ?[$€£¥₹]$")
+_TYPOGRAPHY = str.maketrans("−–\uff0d\uff0e\uff0c\u2019\xa0\u202f\u2009", "---.,'   ")
+_OTHER_MARK = {".": ",", ",": "."}
+_WITH_DECIMAL = {
+    mark: re.compile(
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)"
+        rf"([{mark}]\d*)?([eE][+-]?\d+)?"
+    )
+    for mark, group in _OTHER_MARK.items()
+}
+
+
+class CellError(ValueError):
+    """What is wrong with a cell. The caller adds where it is."""
+
+
+def name_key(text: str) -> str:
+    """Return what stays of a name or category when letter case and spacing are set aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _tidy(text: str) -> str:
+    bare = _CURRENCY.sub(r"\1", text.strip().translate(_TYPOGRAPHY))
+    negative = _NEGATIVE.fullmatch(bare)
+    return "-" + (negative[1] or negative[2]).strip() if negative else bare
+
+
+def _readings(tidy: str) -> dict[str, float]:
+    """Return the value under each decimal mark that makes a number of the text."""
+    return {
+        mark: float(re.sub(f"[{_OTHER_MARK[mark]}' ]", "", tidy).replace(",", "."))
+        for mark, pattern in _WITH_DECIMAL.items()
+        if pattern.fullmatch(tidy)
+    }
+
+
+def looks_like_number(text: str) -> bool:
+    return bool(_PLAIN.fullmatch(text.strip()) or _readings(_tidy(text)))
+
+
+class Notation:
+    """How one file writes numbers and missing values: as told, or as its other cells show."""
+
+    def __init__(self, decimal: str | None = None, missing: Sequence[str] = ()) -> None:
+        self._told = decimal
+        self._decimal_marks: set[str] = set()
+        self._group_marks: set[str] = set()
+        self._missing = {text.strip().casefold() for text in (*MISSING, *missing)}
+        self._no_number = self._missing | {text.casefold() for text in NO_NUMBER}
+        #: Stand-ins such as -999.
+        self.missing_numbers = [float(text) for text in missing if _PLAIN.fullmatch(text)]
+        #: The likeliest spellings, for pandas. Any other sends a chunk through `number`.
+        self.missing_spellings = {
+            space + spelling
+            for text in (*MISSING, *NO_NUMBER, *missing)
+            for spelling in (text, text.lower())
+            for space in ("", " ")
+        }
+
+    @property
+    def decimal(self) -> str:
+        """The mark under which every plain number of this file reads as `number` reads it."""
+        uses_commas = self._decimal_marks == {","} or "." in self._group_marks
+        return self._told or ("," if uses_commas else ".")
+
+    def learn(self, texts: Sequence[str]) -> None:
+        """Note the cells of a number column that only one decimal mark explains."""
+        for mark in _OTHER_MARK:
+            for text in islice((text for text in texts if mark in text), 1000):
+                if len(readings := _readings(_tidy(text))) == 1:
+                    self._decimal_marks.update(readings)
+                    if mark not in readings:
+                        self._group_marks.add(mark)
+
+    def is_missing(self, text: str) -> bool:
+        return text.strip().casefold() in self._missing
+
+    def is_no_number(self, text: str) -> bool:
+        return text.strip().casefold() in self._no_number
+
+    def number(self, text: str) -> float:
+        """Return the nearest float64 to what is written, or NaN if the cell is missing."""
+        if self.is_no_number(text):
+            return math.nan
+        if self.decimal == "." and _PLAIN.fullmatch(text):
+            return float(text)
+        tidy = _tidy(text)
+        readings = _readings(tidy)
+        if not readings:
+            return self._number_in_words(tidy, text)
+        if self._told and self._told not in readings:
+            raise CellError(f"{text!r} is not a number with --decimal '{self._told}'.")
+        if self._told or _AMBIGUOUS.fullmatch(tidy):
+            return readings[self._told or self._settle(tidy, readings)]
+        return next(iter(readings.values()))
+
+    @staticmethod
+    def _number_in_words(tidy: str, text: str) -> float:
+        if _PLAIN.fullmatch(tidy):
+            return float(tidy)
+        if tidy.casefold() in BOOLEANS:
+            return BOOLEANS[tidy.casefold()]
+        raise CellError(
+            f"{shortened(text)!r} is not a number. Correct it or, if it stands for a missing "
+            "value, name it with --missing."
+        )
+
+    def _settle(self, tidy: str, readings: dict[str, float]) -> str:
+        """Choose the decimal mark for a cell such as 1,234 or 1.234."""
+        mark = "," if "," in tidy else "."
+        is_decimal, is_group = mark in self._decimal_marks, mark in self._group_marks
+        if is_decimal != is_group:
+            return mark if is_decimal else _OTHER_MARK[mark]
+        if "," not in self._decimal_marks and (mark == "." or self._decimal_marks):
+            return "."
+        raise CellError(
+            f"{tidy!r} is {readings['.']:g} if the decimal mark is a point and {readings[',']:g} "
+            "if it is a comma. Say which with --decimal . or --decimal ,"
+        )
+
+
+class Categories:
+    """Finds cells among a model's categories or class labels, whatever their type."""
+
+    def __init__(self, known: Sequence[Label], notation: Notation, rounding: str = "none") -> None:
+        self._unknown = len(known)
+        self._notation = notation
+        self._round = {"floor": np.floor, "truncate": np.trunc}.get(rounding, float)
+        spelled = [(label_text(label), code) for code, label in enumerate(known)]
+        numbers = [(x, code) for code, x in enumerate(known) if not isinstance(x, str | bytes)]
+        self._exact = dict(spelled)
+        self._stripped = _unambiguous((text.strip(), code) for text, code in spelled)
+        self._loose = _unambiguous((_loose_key(text), code) for text, code in spelled)
+        self._numbers = _unambiguous(numbers)
+        # A float32 category is written with fewer digits than the float64 that holds it here.
+        self._numbers_as_written = _unambiguous(
+            (float(str(np.float32(x))), code)
+            for x, code in numbers
+            if isinstance(x, float) and abs(x) < 1e38 and float(np.float32(x)) == x
+        )
+
+    def code(self, text: str) -> float:
+        """Return the position of a category, NaN if it is missing, or one past the last."""
+        code = self._exact.get(text, self._stripped.get(text.strip()))
+        if code is None and text.strip() not in ("NA", "NaN"):  # as written by R, they are no "Na"
+            code = self._loose.get(_loose_key(text))
+        if code is not None:
+            return code
+        if self._notation.is_no_number(text):
+            return math.nan
+        if self._numbers and (looks_like_number(text) or name_key(text) in BOOLEANS):
+            return self._code_of_number(text)
+        return self._unknown
+
+    def _code_of_number(self, text: str) -> int:
+        if text.strip().isdecimal() and len(text) < 100:
+            return self._numbers.get(int(text), self._unknown)  # exact beyond 2**53 too
+        number = float(self._round(self._notation.number(text)))
+        return self._numbers.get(number, self._numbers_as_written.get(number, self._unknown))
+
+
+def _loose_key(text: str) -> str:
+    """pandas writes the code 7 as 7.0 in a column with gaps. 007 stays another code than 7."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", name_key(text))
+
+
+def _unambiguous(pairs: Iterable[tuple[object, int]]) -> dict[object, int]:
+    codes: dict[object, list[int]] = {}
+    for key, code in pairs:
+        codes.setdefault(key, []).append(code)
+    return {key: found[0] for key, found in codes.items() if len(found) == 1}
+
+
+def label_text(label: object) -> str:
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 60 else text[:57] + "..."

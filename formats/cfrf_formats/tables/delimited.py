@@ -1,0 +1,124 @@
+"""Tables of text with a separator between the fields."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from cfrf_formats.tables.cells import Notation, name_key, shortened
+from cfrf_formats.tables.layout import Layout, find_layout
+from cfrf_formats.tables.records import SPACES, Block, Lines, Record, TextChunk, split_records
+from cfrf_formats.tables.table import Expected, Options, Table, TableError, counted
+
+_TOTAL = re.compile(r"((grand )?totals?|sum):?")
+_CODE_FENCE = "```"
+#: How far from the end of a block to look for a row of totals.
+_TAIL_CHARACTERS = 4096
+
+
+def open_delimited(source: Lines, first: Block, options: Options, expected: Expected) -> Table:
+    layout = find_layout(source.name, first, options, expected)
+    notation = Notation(options.decimal, options.missing)
+    body = _Body(source, layout, notation)
+    chunks = body.chunks(first.from_line(layout.first_line))
+    return Table(
+        source.name, layout.header, layout.width, layout.sample, notation, chunks, layout.notices
+    )
+
+
+class _Body:
+    """The rows below the header. Tidy blocks go to pandas as they are; others record by record."""
+
+    def __init__(self, source: Lines, layout: Layout, notation: Notation) -> None:
+        self._source, self._layout, self._notation = source, layout, notation
+        separator = layout.separator
+        self._row_outline = (separator * (layout.width - 1) + "\n").encode()
+        self._content = bytes(set(range(256)) - set(f'{separator}\n"\0'.encode()))
+        self._empty_row = re.compile(f'\n[{re.escape(separator)}" \t]*\n'.encode())
+        self._n_empty = 0
+        self._n_empty_among_rows = 0
+        self._first_empty_line = 0
+
+    def chunks(self, block: Block) -> Iterator[TextChunk]:
+        block = block if block.text else self._source.block()
+        while block.text:
+            if chunk := self._tidy_chunk(block):
+                self._n_empty_among_rows = self._n_empty
+                block = self._source.block()
+            else:
+                records = list(split_records(block, self._layout.separator, self._source))
+                block = self._source.block()
+                rows = self._rows(records if block.text else self._without_footer(records))
+                chunk = TextChunk.of(rows, self._notation)
+            if len(chunk.lines):
+                yield chunk
+        if self._n_empty_among_rows:
+            self._layout.notices.append(
+                f"Skipped {counted(self._n_empty_among_rows, 'empty row')} of {self._source.name}, "
+                f"from line {self._first_empty_line}."
+            )
+
+    def _tidy_chunk(self, block: Block) -> TextChunk | None:
+        """Count every line's fields at once, by deleting all but separators and line ends."""
+        separator = self._layout.separator
+        if separator == SPACES or self._layout.ends_in_separator:
+            return None
+        data = block.text.encode()
+        # Quotes that pair up between two separators hide no separator.
+        outline = data.translate(None, self._content).replace(b'""', b"")
+        n_rows = len(outline) // len(self._row_outline)
+        if (
+            outline != self._row_outline * n_rows
+            or self._empty_row.search(b"\n" + data)
+            or (b'"' in data and b' "' in data)
+            or re.search(f"total|sum|{_CODE_FENCE}", block.text[-_TAIL_CHARACTERS:].lower())
+        ):
+            return None
+        return TextChunk(data, block.first_line + np.arange(n_rows), separator, self._notation)
+
+    def _rows(self, records: list[Record]) -> list[Record]:
+        rows = []
+        for record in records:
+            # In a single column, "" is how a missing value is told from an empty line.
+            if record.is_empty and not (self._layout.width == 1 and record.fields == [""]):
+                self._n_empty += 1
+                self._first_empty_line = self._first_empty_line or record.line
+            else:
+                self._check_width(record)
+                self._n_empty_among_rows = self._n_empty
+                rows.append(record)
+        return rows
+
+    def _check_width(self, record: Record) -> None:
+        layout, found = self._layout, len(record.fields)
+        if found == layout.width and not (layout.ends_in_separator and record.fields[-1].strip()):
+            return
+        wanted = layout.width - (found == layout.width)
+        advice = (
+            f"Put quotes around a value that holds {layout.separator!r}"
+            if found > wanted
+            else "Give every row a field for each column, even if its value is missing"
+        )
+        raise TableError(
+            f"{self._source.name}, line {record.line} has {counted(found, 'field')}, but the table "
+            f"has {counted(wanted, 'column')}: "
+            f"{shortened(layout.separator.join(record.fields))!r}. {advice}."
+        )
+
+    def _without_footer(self, records: list[Record]) -> list[Record]:
+        """Drop a last row of totals, or the fence that closes a table copied from Markdown."""
+        filled = [record for record in records if not record.is_empty]
+        if len(filled) < 2:
+            return records
+        *rows, last = filled
+        position, word = next((p, name_key(x)) for p, x in enumerate(last.fields) if x.strip())
+        above = {name_key(cell) for row in rows for cell in row.fields[position : position + 1]}
+        is_total = _TOTAL.fullmatch(word) and word not in above | self._layout.categories
+        if not (is_total or word == _CODE_FENCE):
+            return records
+        self._layout.notices.append(
+            f"Skipped line {last.line} of {self._source.name}: {word!r} marks it as no row of data."
+        )
+        return [record for record in records if record is not last]
