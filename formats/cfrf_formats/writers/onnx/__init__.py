@@ -5,26 +5,27 @@ from __future__ import annotations
 import json
 
 from cfrf_formats.errors import ExportError
-from cfrf_formats.forest import Forest
+from cfrf_formats.forest import Forest, Kind
 from cfrf_formats.writers.onnx.answers import answer
 from cfrf_formats.writers.onnx.encoding import encode
 from cfrf_formats.writers.onnx.graph import Graph, declare
+from cfrf_formats.writers.onnx.scoring import score
 from cfrf_formats.writers.onnx.signature import Input, inputs_of, label_tensor
-from cfrf_formats.writers.onnx.tree_operator import fits_tree_operator, sum_leaves
 
 __all__ = ["onnx_tolerance", "write_onnx"]
 
 
 def write_onnx(forest: Forest) -> bytes:
     """Return the file's bytes, or raise `ExportError` for what ONNX cannot hold."""
-    if not (forest.is_plain_sum and fits_tree_operator(forest)):
-        raise ExportError("only sums of threshold and category trees can be written as ONNX.")
+    if Kind.OWA in forest.kinds:
+        raise ExportError(
+            "this model weighs its branches by OWA, which cfrf does not write as ONNX. "
+            "Export it as .cfrf or .c, or fit it without OWA."
+        )
     inputs = inputs_of(forest)
     graph = Graph(given.name for given in inputs)
-    total = sum_leaves(graph, forest, encode(graph, forest, inputs))
-    weight = sum(tree.weight for tree in forest.trees) if forest.average else 1.0
-    scores = graph.Add(graph.Div(total, float(forest.divisor * weight)), forest.base)
-    outputs = answer(graph, forest, scores)
+    rows = encode(graph, forest, inputs)
+    outputs = answer(graph, forest, score(graph, forest, rows))
     declared = [declare(given.name, given.dtype, ["rows", len(given.columns)]) for given in inputs]
     return graph.serialise(declared, outputs, _metadata(forest, inputs))
 

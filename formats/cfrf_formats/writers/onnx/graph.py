@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,7 +33,7 @@ def refuse_oversize(n_bytes: int) -> None:
 
 
 def declare(
-    name: Value, dtype: DTypeLike, shape: Sequence[int | str | None]
+    name: Value, dtype: DTypeLike, shape: Sequence[int | str] | None
 ) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, _element_type(dtype), shape)
 
@@ -47,6 +46,7 @@ class Graph:
         self._names = (name for n in itertools.count() if (name := f"_{n}") not in reserved)
         self._scopes: list[list[onnx.NodeProto]] = [[]]
         self._constants: dict[tuple[str, tuple[int, ...], bytes], onnx.TensorProto] = {}
+        self._widened: dict[tuple[Value, str], Value] = {}
 
     def __getattr__(self, operator: str) -> Callable[..., Value]:
         if not onnx.defs.has(operator):
@@ -80,9 +80,11 @@ class Graph:
         stored = _narrowest(values)
         if stored.dtype == values.dtype:
             return self.constant(values)
-        widened = self.cast(self.constant(stored), values.dtype)
-        self._scopes[0].append(self._scopes[-1].pop())  # once, not on each turn of a loop
-        return widened
+        key = (self.constant(stored), values.dtype.str)
+        if key not in self._widened:
+            self._widened[key] = self.cast(key[0], values.dtype)
+            self._scopes[0].append(self._scopes[-1].pop())  # once, not on each turn of a loop
+        return self._widened[key]
 
     def cast(self, value: Value, dtype: DTypeLike) -> Value:
         return self.Cast(value, to=_element_type(dtype))
@@ -90,16 +92,50 @@ class Graph:
     def look_up(self, table: NDArray[Any], index: Value) -> Value:
         return self.Gather(self.table(table), index)
 
+    def positions(self, count: Value) -> Value:
+        return self.Range(0, count, 1)
+
+    def length(self, value: Value) -> Value:
+        """Return the size of the first axis, as a scalar."""
+        return self.Gather(self.Shape(value), 0)
+
     def output(self, value: Value, name: str) -> Value:
         self._scopes[-1].append(helper.make_node("Identity", [value], [name]))
         return name
 
-    @contextmanager
-    def body(self) -> Iterator[list[onnx.NodeProto]]:
-        """Collect the nodes added within the block, for the body of a loop."""
+    def repeat(
+        self,
+        max_turns: int,
+        state: Sequence[Value],
+        dtypes: Sequence[DTypeLike],
+        turn: Callable[..., tuple[Value, Sequence[Value]]],
+    ) -> list[Value]:
+        """Loop while `turn(*state)` returns true, with the next state. Return the last state."""
         self._scopes.append([])
-        yield self._scopes[-1]
-        self._scopes.pop()
+        number, goes_on, *before = (self.new_name() for _ in range(2 + len(state)))
+        still_goes_on, after = turn(*before)
+        body = self._close_body(
+            zip([number, goes_on, *before], [np.int64, bool, *dtypes], strict=True),
+            zip([still_goes_on, *after], [bool, *dtypes], strict=True),
+        )
+        return list(self.add("Loop", [max_turns, True, *state], len(state), body=body).output)
+
+    def stack(self, n_turns: Value, turn: Callable[[Value], Value]) -> Value:
+        """Return the float64 tensors `turn(0)`, `turn(1)`, ..., stacked along a new first axis."""
+        self._scopes.append([])
+        number, goes_on = self.new_name(), self.new_name()
+        body = self._close_body(
+            [(number, np.int64), (goes_on, bool)], [(goes_on, bool), (turn(number), np.float64)]
+        )
+        return self.node("Loop", n_turns, True, body=body)
+
+    def _close_body(
+        self, inputs: Iterable[tuple[Value, DTypeLike]], outputs: Iterable[tuple[Value, DTypeLike]]
+    ) -> onnx.GraphProto:
+        # The turn's number and the condition come first, and must be known as scalars.
+        given = [declare(*typed, [] if i < 2 else None) for i, typed in enumerate(inputs)]
+        results = [declare(self.Identity(value), dtype, None) for value, dtype in outputs]
+        return helper.make_graph(self._scopes.pop(), "turn", given, results)
 
     def serialise(
         self,

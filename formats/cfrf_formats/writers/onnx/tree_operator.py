@@ -50,8 +50,8 @@ def fits_tree_operator(forest: Forest) -> bool:
     )
 
 
-def sum_leaves(graph: Graph, forest: Forest, rows: Value) -> Value:
-    """Return the weighted sum of the leaves reached, as float64 of shape (rows, outputs).
+def score_plain_sum(graph: Graph, forest: Forest, rows: Value) -> Value:
+    """Return float64 scores of shape (rows, outputs).
 
     The operator answers in float32. So a regressor's leaves are centred on zero, which keeps a
     large offset from swallowing their differences, and all are scaled by a power of two.
@@ -68,8 +68,10 @@ def sum_leaves(graph: Graph, forest: Forest, rows: Value) -> Value:
     scaled = [values / unit for values in leaves]
     first_targets = [tree.output for tree in forest.trees]
     total = _ensemble(graph, forest.trees, rows, scaled, first_targets, forest.n_outputs)
-    total = graph.Mul(graph.cast(total, np.float64), unit)
-    return graph.Add(total, offset) if offset.any() else total
+    divisor = forest.divisor * (sum(tree.weight for tree in forest.trees) if forest.average else 1)
+    scores = graph.Div(graph.cast(total, np.float64), divisor / unit)
+    # onnxruntime removes an Add whose constant is zero in float32, but never a Sum.
+    return graph.Sum(scores, forest.base + offset / divisor)
 
 
 def find_leaves(graph: Graph, forest: Forest, rows: Value) -> Value:
@@ -173,14 +175,15 @@ def _chain_runs(tests: Tests, runs: Runs) -> Tests:
     is_first = np.roll(is_last, 1)
     test = np.where(is_first, runs.node, n_nodes + np.cumsum(~is_first) - 1)
     n_tests = n_nodes + np.count_nonzero(~is_first)
-    chained = Tests(*(np.pad(field, (0, n_tests - n_nodes)) for field in tests))
+    n_added = int(n_tests - n_nodes + np.count_nonzero(is_last))
+    chained = Tests._make(np.pad(field, (0, n_added)) for field in tests)
     chained.featureids[test] = tests.featureids[runs.node]
     chained.values[test] = runs.last_code
     chained.missing_value_tracks_true[test] = is_last
     chained.truenodeids[test] = runs.child
     chained.falsenodeids[test] = np.roll(test, -1)
     chained.falsenodeids[test[is_last]] = n_tests + np.arange(np.count_nonzero(is_last))
-    return Tests(*(np.pad(field, (0, np.count_nonzero(is_last))) for field in chained))
+    return chained
 
 
 def _tests_per_node(tree: Tree) -> NDArray[np.int64]:
@@ -210,6 +213,8 @@ def _refuse_oversize(forest: Forest, leaf_widths: Sequence[int]) -> None:
         node_id = integer(n_tests)
         n_entries = np.clip(np.count_nonzero(leaves, axis=1), 1, width).sum()
         n_entries = len(leaves) * width if forest.classes is None else int(n_entries)
-        total += n_tests * (tree_id + column + 3 * node_id + len("BRANCH_LEQ") + 12)
+        total += n_tests * (tree_id + node_id + 2 + np.dtype(forest.precision).itemsize + 1)
+        total += (n_tests - len(leaves)) * (column + 2 * node_id + 2 + len("BRANCH_LEQ"))
+        total += len(leaves) * (3 * integer(0) + 2 + len("LEAF"))
         total += n_entries * (tree_id + node_id + target + 8)
     refuse_oversize(total)
