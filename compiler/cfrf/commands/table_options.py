@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import click
+
+from cfrf_runtime.errors import CfrfError
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
 
@@ -53,3 +56,13 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, settings in reversed(_FLAGS.items()):
         decorated = click.option(f"--{name}", **settings)(decorated)
     return decorated
+
+
+def refuse_overwriting(output: str, *inputs: str) -> None:
+    for given in inputs:
+        if (
+            "-" not in (given, output)
+            and os.path.isfile(output)
+            and os.path.samefile(given, output)
+        ):
+            raise CfrfError(f"-o {output} would overwrite the input {given}. Name another file.")

@@ -2,5 +2,6 @@
 
 from cfrf_formats.tables.model_rows import read_for_model
 from cfrf_formats.tables.table import TableError
+from cfrf_formats.tables.training import read_for_training
 
-__all__ = ["TableError", "read_for_model"]
+__all__ = ["TableError", "read_for_model", "read_for_training"]

@@ -14,6 +14,7 @@ from cfrf_formats.tables.table import Expected, Options, Table, TableError, coun
 
 _TOTAL = re.compile(r"((grand )?totals?|sum):?")
 _CODE_FENCE = "```"
+_MAY_BE_FOOTER = re.compile(rf"\b{_TOTAL.pattern}\b|{_CODE_FENCE}", re.IGNORECASE)
 #: How far from the end of a block to look for a row of totals.
 _TAIL_CHARACTERS = 4096
 
@@ -73,7 +74,7 @@ class _Body:
             outline != self._row_outline * n_rows
             or self._empty_row.search(b"\n" + data)
             or (b'"' in data and b' "' in data)
-            or re.search(f"total|sum|{_CODE_FENCE}", block.text[-_TAIL_CHARACTERS:].lower())
+            or _MAY_BE_FOOTER.search(block.text[-_TAIL_CHARACTERS:])
         ):
             return None
         return TextChunk(data, block.first_line + np.arange(n_rows), separator, self._notation)

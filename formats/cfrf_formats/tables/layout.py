@@ -114,7 +114,7 @@ def _best_split(block: Block, expected: Expected) -> _Split:
     fitting = [split for split in splits if split.width > 1 or max(split.n_names, default=0) > 1]
     best = max(fitting, key=_Split.merit, default=None)
     lone = _Split(block, next((m for m in _SEPARATORS if m not in block.text), ","), expected)
-    if len(expected.names) == 1 and _is_one_column(block, lone, best):
+    if expected.may_be_one_column and _is_one_column(block, best, expected):
         return lone
     if (best is None or best.separator in "\t,") and re.search("[ \t]", block.text):
         spaced = _Split(block, SPACES, expected)
@@ -123,12 +123,19 @@ def _best_split(block: Block, expected: Expected) -> _Split:
     return best or lone
 
 
-def _is_one_column(block: Block, lone: _Split, best: _Split | None) -> bool:
-    """Whether the only expected name heads a column whose values hold spaces or decimal commas."""
-    if lone.width != 1 or not any(lone.n_names):
-        return False
-    below = block.from_line(lone.records[lone.n_names.index(1)].line + 1).lines()
-    return best is None or all(looks_like_number(line) or _is_no_number(line) for line in below)
+def _is_one_column(block: Block, best: _Split | None, expected: Expected) -> bool:
+    first, *below = [key for line in block.lines() if (key := name_key(line).strip('"'))] or [""]
+    if first in expected.names and best is None:
+        return True
+    is_known = first in expected.names or first in expected.categories
+    return (
+        (is_known or not re.search("[ ;|,]", first))
+        and all(
+            key in expected.categories or looks_like_number(key) or _is_no_number(key)
+            for key in below
+        )
+        and not (best and looks_like_number(first))
+    )
 
 
 def _is_aligned(spaced: _Split, best: _Split) -> bool:

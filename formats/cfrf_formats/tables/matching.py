@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -25,13 +26,15 @@ def match_columns(
     found = table.locate([column.name for column in columns if not column.ignored])
     absent = [c.name for c, p in zip(_used(columns), found, strict=True) if p is None]
     if not absent and target not in found:
+        if table.header is None:
+            table.notices.append(f"{table.name} has no header, so columns are read as in training.")
         positions = iter(found)
         return [None if column.ignored else next(positions) for column in columns]
     if named and table.header is not None:
         if not absent and target is not None:
             raise TableError(f"--target {table.names[target]!r} is one of the model's inputs.")
         # A model trained on a file with no header knows its columns by position only.
-        if not all(column.name.removeprefix("column_").isdecimal() for column in columns):
+        if not all(re.fullmatch(r"column_\d+", column.name) for column in columns):
             raise TableError(
                 f"{table.name} lacks {counted(len(absent), 'column')} that the model needs: "
                 f"{listed(absent)}. It has {listed(table.names)}."

@@ -188,7 +188,9 @@ def open_for_model(
         names = [str(target)]
     labels = [label for column in used for label in column.categories or ()] + list(classes or ())
     expected = Expected(
-        frozenset(map(name_key, names)), frozenset(name_key(label_text(x)) for x in labels)
+        names=frozenset(map(name_key, names)),
+        categories=frozenset(name_key(label_text(label)) for label in labels),
+        may_be_one_column=len(used) == 1 and target is None,
     )
     with open_table(path, options, expected) as table:
         yield RowReader(table, schema, target, classes, keep)

@@ -40,6 +40,8 @@ class Expected(NamedTuple):
 
     names: frozenset[str] = frozenset()
     categories: frozenset[str] = frozenset()
+    #: The table may be a single column, whose values then hold any spaces and commas.
+    may_be_one_column: bool = False
 
 
 class Texts(NamedTuple):

@@ -1,0 +1,132 @@
+"""cfrf-score: a model's answer for every row of a table."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+import numpy as np
+
+from cfrf.commands.console import Command, notice
+from cfrf.commands.progress import progress_bar
+from cfrf.commands.table_options import refuse_overwriting, table_options
+from cfrf.tally import Tally
+from cfrf_formats.tables.cells import label_text
+from cfrf_formats.tables.model_rows import Batch, RowReader, open_for_model
+from cfrf_formats.tables.table import Options, counted
+from cfrf_formats.tables.writing import Labels, OutputColumn, open_output
+from cfrf_runtime.answers import Answers
+from cfrf_runtime.errors import CfrfError
+from cfrf_runtime.model import Model, load, predict_encoded, schema_of
+
+#: The most probabilities or values held at once, however many classes there are.
+_MAX_VALUES = 1 << 19
+
+
+@click.command(cls=Command)
+@click.argument("model_path", metavar="MODEL.cfrf", type=click.Path(exists=True, dir_okay=False))
+@click.argument("rows", type=click.Path(exists=True, dir_okay=False, allow_dash=True), default="-")
+@click.option(
+    "-o",
+    "--output",
+    default="-",
+    metavar="OUT",
+    help="A .csv, .csv.gz or .parquet file to write.  [default: standard output]",
+)
+@click.option("--proba", is_flag=True, help="Add a column p_<label> for each class.")
+@click.option("--keep", multiple=True, metavar="COL", help="Copy a column to OUT. Repeatable.")
+@click.option("--target", metavar="COL", help="The true answers: report accuracy, or R².")
+@click.option("--allow-formulas", is_flag=True, help="Put no ' before text such as =A1.")
+@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: all]")
+@table_options
+def main(
+    model_path: str,
+    rows: str,
+    output: str,
+    proba: bool,
+    keep: tuple[str, ...],
+    target: str | None,
+    allow_formulas: bool,
+    jobs: int | None,
+    reading: dict[str, Any],
+) -> None:
+    """Write a model's prediction for each row of a table, in order.
+
+    ROWS is a CSV or other text table, ARFF or Parquet, gzipped or not; - or nothing is standard
+    input. Columns are matched by name. COL is a name, a position from 1, `first` or `last`.
+    """
+    refuse_overwriting(output, model_path, rows)
+    if rows == "-" and sys.stdin.isatty():
+        raise click.UsageError("Name the table to score, or pipe it in.")
+    model = load(model_path)
+    if proba and model.classes is None:
+        raise CfrfError(f"{model_path} is a regressor: it has no probabilities. Drop --proba.")
+    with open_for_model(
+        rows, schema_of(model), Options(**reading), target=target, classes=model.classes, keep=keep
+    ) as reader:
+        scorer = _Scorer(model, reader, proba, jobs or -1)
+        scorer.write(output, allow_formulas)
+    for message in reader.table.notices:
+        notice(message)
+    if scorer.n_formulas:
+        notice(
+            f"Put ' before {counted(scorer.n_formulas, 'cell')} that a spreadsheet would run as a "
+            "formula. --allow-formulas writes them as they are."
+        )
+    if output != "-" or not scorer.n_rows:
+        notice(f"Scored {counted(scorer.n_rows, 'row')}{f' into {output}' * (output != '-')}.")
+    if target is not None:
+        notice(scorer.tally.describe())
+
+
+class _Scorer:
+    def __init__(self, model: Model, reader: RowReader, with_proba: bool, n_threads: int) -> None:
+        self._model, self._reader = model, reader
+        self._with_proba, self._n_threads = with_proba, n_threads
+        no_rows = np.empty((0, len(model.feature_names)))
+        self._n_values = predict_encoded(model, no_rows).values.shape[1]
+        if reader.target_reader and model.classes is None and self._n_values > 1:
+            raise CfrfError(f"--target is one column, but the model predicts {self._n_values}.")
+        self.tally = Tally(is_classifier=model.classes is not None)
+        self.n_rows = self.n_formulas = 0
+
+    def write(self, output: str, allow_formulas: bool) -> None:
+        is_on_screen = output == "-" and sys.stdout.isatty()
+        with (
+            open_output(output, self._names(), allow_formulas) as writer,
+            progress_bar(not is_on_screen) as report,
+        ):
+            for batch in self._reader:
+                for columns in self._score(batch):
+                    writer.write(columns)
+                self.n_rows += len(batch.rows)
+                report(f"Scored {self.n_rows:,} rows", self._reader.table.share_read())
+        self.n_formulas = writer.n_formulas
+
+    def _names(self) -> list[str]:
+        classes = self._model.classes
+        own = ["prediction"]
+        if classes is None and self._n_values > 1:
+            own = [f"prediction_{number + 1}" for number in range(self._n_values)]
+        if classes is not None and self._with_proba:
+            own += [f"p_{label_text(label)}" for label in classes]
+        kept = [self._reader.table.names[position] for position in self._reader.kept]
+        return [f"input_{name}" if name in own else name for name in kept] + own
+
+    def _score(self, batch: Batch) -> Iterator[list[OutputColumn]]:
+        step = 1 + _MAX_VALUES // self._n_values
+        for start in range(0, len(batch.rows), step):
+            part = slice(start, start + step)
+            answers = predict_encoded(self._model, batch.rows[part], self._n_threads)
+            if batch.target is not None:
+                predicted = answers.values[:, 0] if answers.labels is None else answers.labels
+                self.tally.add(batch.target[part], predicted)
+            yield [column[part] for column in batch.kept] + self._columns(answers)
+
+    def _columns(self, answers: Answers) -> list[OutputColumn]:
+        if self._model.classes is None or answers.labels is None:
+            return list(answers.values.T)
+        labels = Labels(self._model.classes, answers.labels)
+        return [labels, *answers.values.T] if self._with_proba else [labels]

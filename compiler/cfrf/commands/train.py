@@ -1,0 +1,206 @@
+"""cfrf-train: from a table to a pickled estimator."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+import shlex
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import click
+import numpy as np
+
+from cfrf.commands.console import Command, notice
+from cfrf.commands.progress import Report, progress_bar
+from cfrf.commands.table_options import refuse_overwriting, table_options
+from cfrf.commands.trainable import MODELS, make_estimator
+from cfrf.tally import Tally
+from cfrf_formats.files import replacing
+from cfrf_formats.tables.roles import Role
+from cfrf_formats.tables.table import counted, listed
+from cfrf_formats.tables.training import Task, TrainingTable, read_for_training
+from cfrf_runtime.errors import CfrfError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Fold = tuple[NDArray[np.intp], NDArray[np.intp]]
+
+PRUNINGS = ("none", "rep", "pep", "mep", "cvp", "ccp")
+#: Without --cv, one of this many parts of the rows is held out.
+_PARTS = 5
+_COUNT = click.IntRange(min=1)
+
+
+@click.command(cls=Command)
+@click.argument("data", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--target", required=True, metavar="COL", help="The column to predict.")
+@click.option("-o", "--output", default="model.pkl", show_default=True, metavar="FILE")
+@click.option(
+    "--model", type=click.Choice(list(MODELS), False), default="cfuzzy", show_default=True
+)
+@click.option("--pruning", type=click.Choice(PRUNINGS, False), help="How to prune each tree.")
+@click.option("--task", type=click.Choice(["classify", "regress"]), help="[default: inferred]")
+@click.option(
+    "--cv",
+    type=click.IntRange(min=0),
+    metavar="FOLDS",
+    help="Score by cross-validation; 0 for no score.  [default: hold out a fifth]",
+)
+@click.option("--trees", type=_COUNT, metavar="N", help="Trees in the forest.")
+@click.option("--clusters", type=click.IntRange(min=2), metavar="N", help="Branches of a split.")
+@click.option("--contexts", type=click.IntRange(min=2), metavar="N", help="For --model context.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N")
+@click.option("--jobs", type=_COUNT, metavar="N", help="Threads.  [default: all]")
+@click.option("--number", multiple=True, metavar="COL", help="Use a column as numbers.")
+@click.option("--category", multiple=True, metavar="COL", help="Use a column as categories.")
+@click.option("--drop", multiple=True, metavar="COL", help="Leave a column out.")
+@table_options
+def main(
+    data: str,
+    target: str,
+    output: str,
+    model: str,
+    task: Task | None,
+    cv: int | None,
+    seed: int,
+    jobs: int | None,
+    number: tuple[str, ...],
+    category: tuple[str, ...],
+    drop: tuple[str, ...],
+    reading: dict[str, Any],
+    **flags: object,
+) -> None:
+    """Grow a model on a table, score it on held-out rows, and save it as a pickle.
+
+    DATA is a CSV or other text table, ARFF or Parquet, gzipped or not; - is standard input.
+    COL is a name, a position from 1, `first` or `last`. --number, --category and --drop repeat.
+    """
+    _check_flags(data, output, cv)
+    with replacing(output) as draft:
+        table = read_for_training(
+            data, target, task=task, numbers=number, categories=category, drop=drop, **reading
+        )
+        for message in _describe(table, is_inferred=task is None):
+            notice(message)
+        estimator = make_estimator(model, table.task, flags, seed, jobs or -1)
+        _check_rows(table, cv)
+        score = _fit_and_score(estimator, table, cv, seed)
+        if "n_jobs" in estimator.get_params():
+            estimator.set_params(n_jobs=None)  # so that --jobs leaves no trace in the file
+        draft.write_bytes(pickle.dumps(estimator, protocol=5))
+    if score:
+        click.echo(score)
+    click.echo(f"Wrote {output}: {type(estimator).__name__}, fitted on all {len(table.y):,} rows.")
+    notice(f"Next: cfrf-export {shlex.quote(output)}")
+
+
+def _check_flags(data: str, output: str, cv: int | None) -> None:
+    refuse_overwriting(output, data)
+    if output == "-" or output.lower().endswith((".cfrf", ".onnx", ".c")):
+        raise click.UsageError(
+            f"-o {output}: cfrf-train writes a pickle file, such as model.pkl. "
+            "cfrf-export turns that into .cfrf, ONNX or C."
+        )
+    if cv == 1:
+        raise click.UsageError("--cv takes at least 2 folds, or 0 for no score.")
+
+
+def _check_rows(table: TrainingTable, cv: int | None) -> None:
+    if table.task == "classify" and table.y.nunique() == 1:
+        raise CfrfError(
+            f"every row has {table.y.tolist()[0]!r} for {table.y.name!r}. "
+            "A classifier needs rows of at least two classes."
+        )
+    if cv and cv > len(table.y):
+        raise CfrfError(f"--cv {cv} needs as many rows, but there are {len(table.y)}.")
+
+
+def _describe(table: TrainingTable, is_inferred: bool) -> list[str]:
+    def named(role: Role) -> list[str]:
+        return [name for name, found in table.roles.items() if found is role]
+
+    lines = [*table.notices, _describe_task(table, is_inferred)]
+    for role in (Role.NUMBER, Role.CATEGORY):
+        if named(role):
+            lines.append(f"Read as {role.value} ({len(named(role))}): {listed(named(role), 40)}.")
+    left_out = [role for role in Role if role not in (Role.NUMBER, Role.CATEGORY) and named(role)]
+    lines += [f"Left out ({role.value}): {listed(named(role), 40)}." for role in left_out]
+    if set(left_out) - {Role.DROPPED}:
+        lines.append("To overrule, pass --number COL, --category COL or --drop COL.")
+    return lines + [
+        f"Warning: {name!r} is the target on another scale, so it gives the answer away. "
+        "Leave it out with --drop."
+        for name in named(Role.NUMBER)
+        if _mirrors_target(table.X[name].to_numpy(), table.y.to_numpy())
+    ]
+
+
+def _describe_task(table: TrainingTable, is_inferred: bool) -> str:
+    y = table.y
+    if table.task == "classify":
+        task, other = f"classify {y.name!r} into {y.nunique():,} classes", "regress"
+    else:
+        task, other = f"regress {y.name!r}, from {y.min():g} to {y.max():g}", "classify"
+    way_out = f"; --task {other} overrules" * (y.dtype.kind in "if")
+    how = f" (inferred{way_out})" * is_inferred
+    return f"Task: {task}, on {counted(len(y), 'row')}{how}."
+
+
+def _mirrors_target(column: NDArray[np.float64], y: NDArray[Any]) -> bool:
+    if y.dtype.kind not in "ifb" or len(y) < 20:
+        return False
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(column, y)[0, 1]) > 1 - 1e-9)
+
+
+def _fit_and_score(estimator: Any, table: TrainingTable, cv: int | None, seed: int) -> str | None:
+    """Fit `estimator` on all rows, and copies of it on the folds. Return their score in words."""
+    from sklearn.base import clone
+
+    folds = _folds(table, cv, seed)
+    is_classifier = table.task == "classify"
+    tally = Tally(is_classifier)
+    with progress_bar() as report:
+        _fit(estimator, table.X, table.y, report, "Fitting on all rows")
+        for number, (fitting, held_out) in enumerate(folds, 1):
+            copy, stage = clone(estimator), f"Scoring, fold {number} of {len(folds)}"
+            with warnings.catch_warnings(action="ignore"):  # the first fit has given them
+                _fit(copy, table.X.iloc[fitting], table.y.iloc[fitting], report, stage)
+            pair = table.y.to_numpy()[held_out], copy.predict(table.X.iloc[held_out])
+            if is_classifier:
+                pair = tuple(np.searchsorted(estimator.classes_, labels) for labels in pair)
+            tally.add(*pair)
+    if not folds:
+        return None
+    how = f"{cv}-fold cross-validation" if cv else "Held out"
+    if not is_classifier:
+        return f"{how}: {tally.describe()}"
+    commonest = table.y.value_counts(normalize=True).max()
+    return f"{how}: {tally.describe()} The commonest class has {commonest:.2%} of all rows."
+
+
+def _fit(estimator: Any, X: Any, y: Any, report: Report, stage: str) -> None:
+    report(stage, 0)
+    if "progress" in inspect.signature(estimator.fit).parameters:
+        estimator.fit(X, y, progress=lambda done, total: report(stage, done / total))
+    else:
+        estimator.fit(X, y)
+
+
+def _folds(table: TrainingTable, cv: int | None, seed: int) -> list[Fold]:
+    """Deal shuffled rows to the folds in turn, class by class, so that each gets its share."""
+    if cv == 0:
+        return []
+    is_classifier, n_parts = table.task == "classify", cv or _PARTS
+    codes = table.y.factorize()[0] if is_classifier else np.zeros(len(table.y))
+    shuffled = np.random.default_rng(seed).permutation(len(codes))
+    part = np.empty(len(codes), int)
+    part[shuffled[np.argsort(codes[shuffled], kind="stable")]] = np.arange(len(codes)) % n_parts
+    folds = [(np.flatnonzero(part != k), np.flatnonzero(part == k)) for k in range(cv or 1)]
+    has_one_class = is_classifier and any(np.ptp(codes[fitting]) == 0 for fitting, _ in folds)
+    if len(codes) < n_parts or has_one_class:
+        notice(f"No score: there are too few rows{' of a class' * has_one_class} to hold any out.")
+        return []
+    return folds
