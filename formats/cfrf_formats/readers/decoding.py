@@ -29,9 +29,17 @@ class Input:
             return cls(column, "category")
         return cls(column, "float" if are_numbers(column.categories or ()) else "object")
 
+    @property
+    def ordinary(self) -> float:
+        """An encoded value that every step takes, and if possible not one that is missing."""
+        if self.column.categories is None:
+            return float(self.missing == 0)
+        return 0.0 if self.column.categories else np.nan
+
     def decode(self, encoded: NDArray[np.float64]) -> Any:
         if self.column.ignored:
-            encoded = np.zeros_like(encoded)  # a step may check the column before one drops it
+            # One step may check the column before another drops it.
+            encoded = np.full_like(encoded, self.ordinary)
         is_missing = np.isnan(encoded)
         if self.column.categories is None:
             return np.where(is_missing, self.missing, encoded)

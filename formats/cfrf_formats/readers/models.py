@@ -4,57 +4,176 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cfrf_formats.forest import Forest
+from cfrf_formats.errors import ExportError
 from cfrf_formats.readers.decoding import Input, decode
-from cfrf_formats.readers.loading import is_cfrf, load_model
-from cfrf_formats.readers.reading import name_of
+from cfrf_formats.readers.loading import is_cfrf, load_model, version_advice
+from cfrf_formats.readers.reading import Reading, known_as, name_of
 from cfrf_formats.source import Rows, Source
 from cfrf_runtime.answers import Answers
+
+if TYPE_CHECKING:
+    from cfrf_formats.readers.steps import Placed
+
+_OTHER_VERSION = "If it was saved by another version of its library, install that one."
 
 
 def read_path(path: str | os.PathLike[str]) -> Source:
     """Read a pickle or joblib file, XGBoost's or LightGBM's own file, or a .cfrf file."""
     file = Path(path)
-    return _read_cfrf_file(file) if is_cfrf(file) else read_model(load_model(file))
+    if is_cfrf(file):
+        return _read_cfrf_file(file)
+    model = load_model(file)
+    try:
+        return read_model(model)
+    except ExportError as error:
+        message = str(error)
+        if _OTHER_VERSION in message:
+            message = message.replace(_OTHER_VERSION, version_advice(file) or _OTHER_VERSION)
+        raise ExportError(f"{file}: {message}") from error.__cause__
 
 
 def read_model(model: Any) -> Source:
-    """Read a fitted model. docs/models.md lists the kinds; any other raises ExportError."""
-    from cfrf_formats.readers.estimators import read_estimator
+    """Read a fitted model, or a dict, tuple or list that holds one.
 
-    reading = read_estimator(model)
-    forest, find = reading.forest, reading.find_leaves
-    table = partial(decode, [Input.of(column) for column in forest.columns], forest.named)
-    return Source(
+    docs/models.md lists the kinds. Any other raises ExportError, with its name and place.
+    """
+    model = _pick_model(model)
+    try:
+        return _read(model)
+    except ExportError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        # An estimator that another version pickled loads, and then lacks what this one expects.
+        cause = f"{name_of(error)}: {str(error).strip()}".partition("\n")[0].rstrip(".")
+        raise ExportError(
+            f"{name_of(model)} does not run with the installed libraries ({cause}). {_OTHER_VERSION}"
+        ) from error
+
+
+def _pick_model(held: Any) -> Any:
+    if not isinstance(held, dict | tuple | list):
+        return held
+    contents = dict(_contents(held))
+    models = {id(item): place for place, item in contents.items() if hasattr(item, "predict")}
+    if len(models) != 1:
+        found = f"{len(models)} models, at {', '.join(models.values())}" if models else "no model"
+        raise ExportError(f"the {name_of(held)} holds {found}. Save one model by itself.")
+    (chosen,) = models.values()
+    for place, item in contents.items():
+        if hasattr(item, "transform") and id(item) not in models:
+            warnings.warn(
+                f"only the model at {chosen} is exported, without the {name_of(item)} at {place}. "
+                "Steps that prepare its input belong in a Pipeline with it.",
+                stacklevel=3,
+            )
+    return contents[chosen]
+
+
+def _contents(container: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the estimators within nested containers, each with the subscripts that lead to it."""
+    queue, seen = [("", container)], {id(container)}
+    for path, outer in queue:
+        for key, item in outer.items() if isinstance(outer, dict) else enumerate(outer):
+            if isinstance(item, dict | tuple | list) and id(item) not in seen:
+                seen.add(id(item))
+                queue.append((f"{path}[{key!r}]", item))
+            elif hasattr(type(item), "fit") or hasattr(type(item), "predict"):
+                yield f"{path}[{key!r}]", item
+
+
+def _unwrap(model: Any) -> tuple[list[Placed], Placed, list[str]]:
+    """Return the preprocessing steps, the estimator, and the wrappers around it, inside first."""
+    from cfrf_formats.readers.steps import Placed, flatten
+
+    steps: list[Placed] = []
+    last, wrappers = Placed(model, ()), []
+    while kind := known_as(last.step, ("Pipeline", "BaseSearchCV", "FrozenEstimator")):
+        wrappers.append(name_of(last.step))
+        if kind == "BaseSearchCV":
+            last = Placed(_best_of(last.step), last.place)
+        elif inner := list(flatten(*last)):
+            steps, last = steps + inner[:-1], inner[-1]
+        else:
+            raise ExportError("the Pipeline has no estimator. End it with one, and fit it.")
+    return steps, last, wrappers[::-1]
+
+
+def _best_of(search: Any) -> Any:
+    if not hasattr(search, "best_estimator_"):
+        state = "is not fitted" if search.refit else "has refit=False, so it holds no fitted model"
+        raise ExportError(f"{name_of(search)} {state}. Fit it with refit=True.")
+    return search.best_estimator_
+
+
+def _read(model: Any) -> Source:
+    from cfrf_formats.readers.estimators import read_estimator
+    from cfrf_formats.readers.folding import fold
+    from cfrf_formats.readers.steps import Preprocessing, mismatch
+
+    placed_steps, last, wrappers = _unwrap(model)
+    steps = Preprocessing(placed_steps) if placed_steps else None
+    try:
+        reading = read_estimator(last.step, sparse_input=bool(steps and steps.is_sparse))
+        if steps and len(steps.features) != len(reading.forest.columns):
+            raise ExportError(mismatch(len(reading.forest.columns), len(steps.features)))
+    except ExportError as error:
+        raise (ExportError(f"{last}: {error}") if last.place else error) from None
+    with _quietly():
+        forest, inputs = fold(steps, reading) if steps else (reading.forest, _inputs_of(reading))
+    table = partial(decode, inputs, forest.named)
+    features = (lambda rows: steps.transform(table(rows))) if steps else table
+    find, predict = reading.find_leaves, reading.predict
+    source = Source(
         forest,
-        name_of(model),
-        partial(_predict, model, forest, table),
-        find and (lambda tree, rows: find(tree, table(rows))),
+        " in a ".join([_title_of(last.step), *wrappers]),
+        _quietly()(
+            (lambda rows: predict(features(rows)))
+            if predict
+            else partial(_predict, model, forest.classes, table)
+        ),
+        find and _quietly()(lambda tree, rows: find(tree, features(rows))),
         reading.count_draws,
+        reading.sums_in_float32,
     )
+    source.predict(np.array([[each.ordinary for each in inputs]]))  # so as to fail here, if at all
+    return source
+
+
+def _title_of(estimator: Any) -> str:
+    if name_of(estimator) != "Booster":
+        return name_of(estimator)
+    return "XGBoost Booster" if hasattr(estimator, "save_raw") else "LightGBM Booster"
+
+
+def _inputs_of(reading: Reading) -> list[Input]:
+    columns = enumerate(reading.forest.columns)
+    return [Input.of(column, place in reading.pandas_categories) for place, column in columns]
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
+    """Our rows are odd on purpose, so what the original says about them is no news to the user."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         yield
 
 
-@_quietly()
-def _predict(model: Any, forest: Forest, table: Callable[[Rows], Any], rows: Rows) -> Answers:
+def _predict(
+    model: Any, classes: Sequence[Any] | None, table: Callable[[Rows], Any], rows: Rows
+) -> Answers:
+    # Each call gets a table of its own, since a step with copy=False overwrites it.
     predicted = np.asarray(model.predict(table(rows)))
-    if forest.classes is None:
+    if classes is None:
         return Answers(predicted.astype(np.float64).reshape(len(rows), -1), None)
-    position = {label: place for place, label in enumerate(forest.classes)}
+    position = {label: place for place, label in enumerate(classes)}
     labels = np.array([position[label] for label in predicted.tolist()], np.int32)
     return Answers(np.asarray(model.predict_proba(table(rows)), np.float64), labels)
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cfrf_formats.errors import ExportError
-from cfrf_formats.forest import Column, Forest
+from cfrf_formats.forest import Column, Forest, Kind, Link, Tree
+from cfrf_formats.ragged import Ragged
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.columns import Label, unnamed_columns
 
@@ -27,6 +28,8 @@ class Reading:
     find_leaves: Callable[[int, Any], NDArray[np.int64]] | None = None
     count_draws: Callable[[], NDArray[np.int32]] | None = None
     sums_in_float32: bool = False
+    #: An entry that a sparse matrix leaves out is a missing value, not a zero.
+    absent_is_missing: bool = False
     #: The columns that must arrive with pandas' category dtype.
     pandas_categories: frozenset[int] = frozenset()
     #: For a model that does not answer as a scikit-learn estimator does.
@@ -90,7 +93,7 @@ def classes_of(model: Any) -> tuple[Label, ...] | None:
     """Return a classifier's labels, or None for a regressor."""
     if not hasattr(model, "classes_"):
         return None
-    if np.ndim(model.classes_[0]):
+    if len(model.classes_) and np.ndim(model.classes_[0]):
         raise ExportError(
             f"{name_of(model)} predicts {len(model.classes_)} labels for each row, and an exported "
             "classifier predicts one. Fit and export a classifier for each label."
@@ -113,3 +116,63 @@ def inputs_of(model: Any) -> dict[str, Any]:
     allows_missing = get_tags(model).input_tags.allow_nan
     columns = number_columns(names, model.n_features_in_, allows_missing)
     return {"columns": columns, "named": names is not None}
+
+
+def is_nan(value: object) -> bool:
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
+
+
+def flags_of(bitset: ArrayLike, count: int) -> NDArray[np.bool_]:
+    """Return the first `count` bits of some 32-bit words, lowest first, padded with False."""
+    words = np.ascontiguousarray(bitset, "<u4")
+    return np.unpackbits(words.view(np.uint8), count=count, bitorder="little").astype(bool)
+
+
+def booster_answers(values: ArrayLike, forest: Forest) -> Answers:
+    """Shape what a Booster predicts, which for two classes is the second one's probability."""
+    table = np.asarray(values, np.float64)
+    table = table.reshape(len(table), forest.n_outputs)
+    if forest.classes is None:
+        return Answers(table, None)
+    if forest.n_outputs == 1:
+        table = np.hstack([1 - table, table])
+    return Answers(table, table.argmax(axis=1).astype(np.int32))
+
+
+def classes_of_booster(
+    model: Any, objective: str, link: Link, n_outputs: int, classifies: bool
+) -> tuple[Label, ...] | None:
+    """Return a wrapper's labels; for a Booster whose objective `classifies`, their positions."""
+    n_classes = max(2, n_outputs)
+    if not hasattr(model, "fit"):
+        return tuple(range(n_classes)) if classifies else None
+    classes = classes_of(model)
+    if classes and (link not in (Link.SIGMOID, Link.SOFTMAX) or len(classes) > n_classes):
+        raise ExportError(
+            f"{name_of(model)} has the objective {objective}, which does not give the "
+            "probability of each class. Fit it with the default objective."
+        )
+    # Fitted on one class, or told of more than it met, a booster still scores them all.
+    if classes and len(classes) < n_classes:
+        raise ExportError(
+            f"{name_of(model)} scores {n_classes} classes, but was fitted on {len(classes)}. Fit "
+            "it on rows of every class."
+        )
+    return classes
+
+
+def thresholds_as_sets(tree: Tree, columns: Sequence[Column]) -> Tree:
+    """Restate the thresholds that a booster puts on the codes of ordered categories as sets."""
+    nodes = np.flatnonzero(tree.kind == Kind.THRESHOLD).tolist()
+    ordered = [node for node in nodes if columns[tree.column[node]].categories is not None]
+    if not ordered:
+        return tree
+    left_codes = (
+        {node: sets[node] for node in range(len(sets))} if (sets := tree.left_codes) else {}
+    )
+    for node in ordered:
+        codes = np.arange(columns[tree.column[node]].n_codes - 1)
+        left_codes[node] = np.append(codes <= tree.threshold[node], tree.missing_left[node])
+    kind = tree.kind.copy()
+    kind[ordered] = Kind.CATEGORY
+    return replace(tree, kind=kind, left_codes=Ragged.from_dict(left_codes, tree.n_nodes, bool))
