@@ -1,0 +1,111 @@
+"""cfrf-export: from a saved model to a verified file."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cfrf.commands.console import Command, notice
+from cfrf.commands.table_options import table_options
+
+if TYPE_CHECKING:
+    from cfrf.data import Data
+    from cfrf_formats.forest import Forest
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
+
+
+@click.command(cls=Command)
+@click.argument("model", type=_FILE)
+@click.option(
+    "-o", "--out", type=_FILE, help="A .cfrf or .onnx file.  [default: .cfrf, beside MODEL]"
+)
+@click.option("--data", type=_TABLE, help="Rows to check and choose on; best, the training rows.")
+@click.option("--target", metavar="COLUMN", help="The column of --data and --valid to predict.")
+@click.option("--valid", type=_TABLE, help="Rows that the model never saw, to score on.")
+@click.option(
+    "--method",
+    metavar="NAME",
+    help="Keep some trees: club, club-random, ap, dp, ap+dp, dp+ap, nice, trimmed, bragging.",
+)
+@click.option("--trees", type=int, metavar="K", help="How many trees club and ap keep.")
+@click.option(
+    "--accuracy-decile",
+    type=click.IntRange(0, 9),
+    help="ap drops this many tenths of the trees.  [default: searched]",
+)
+@click.option(
+    "--distance-decile",
+    type=click.IntRange(1, 10),
+    help="dp asks this many tenths of the trees.  [default: searched]",
+)
+@click.option("--exact-deciles", is_flag=True, help="Do not keep extra trees that tie at a decile.")
+@click.option(
+    "--metric",
+    metavar="NAME",
+    help="accuracy (default), balanced-accuracy, f1, auc or log-loss; r2 (default) or mae.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes every random choice.")
+@table_options
+def main(
+    model: Path,
+    out: Path | None,
+    data: Path | None,
+    target: str | None,
+    valid: Path | None,
+    as_json: bool,
+    reading: dict[str, Any],
+    **settings: Any,
+) -> None:
+    """Compile MODEL into a small file, and check that it answers as MODEL does.
+
+    MODEL is a pickle or joblib file, XGBoost's or LightGBM's own file, or a .cfrf file. Loading a
+    pickle runs the code in it. The export is lossless unless you ask for less.
+    """
+    from cfrf.driver import export_source
+    from cfrf.outputs import check_destination
+    from cfrf.request import Request
+    from cfrf_formats.readers.models import read_path
+
+    if target is not None and not (data or valid):
+        raise click.UsageError("--target names a column of --data or --valid. Give one of them.")
+    out = out or _beside(model)
+    check_destination(out, [model, data, valid])
+    with _working(f"Exporting {model}"):
+        source = read_path(model)
+        tables = (path and _read(path, source.forest, target, reading) for path in (data, valid))
+        report = export_source(source, out, Request(*tables, **settings), model)
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
+
+
+def _beside(model: Path) -> Path:
+    is_compressed = model.suffix in (".gz", ".bz2", ".xz", ".lzma", ".z")
+    return (model.with_suffix("") if is_compressed else model).with_suffix(".cfrf")
+
+
+def _read(path: Path, forest: Forest, target: str | None, reading: dict[str, Any]) -> Data:
+    from cfrf.data import Data
+    from cfrf_formats.tables import read_for_model
+    from cfrf_runtime.schema import Schema
+
+    schema = Schema(forest.columns, forest.named)
+    table = read_for_model(path, schema, target=target, classes=forest.classes, **reading)
+    for message in table.notices:
+        notice(message)
+    return Data("standard input" if str(path) == "-" else str(path), table.rows, table.target)
+
+
+def _working(task: str) -> AbstractContextManager[Any]:
+    """Show a spinner, on a terminal only."""
+    if not click.get_text_stream("stderr").isatty():
+        return nullcontext()
+    from rich.console import Console
+    from rich.text import Text
+
+    return Console(stderr=True).status(Text(task))

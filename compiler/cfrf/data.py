@@ -1,0 +1,81 @@
+"""The user's rows, encoded for one model."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Forest
+from cfrf_formats.source import Rows
+from cfrf_runtime.errors import RowError
+from cfrf_runtime.schema import Schema, listed
+
+
+class Data(NamedTuple):
+    #: What the user calls these rows: a file's name, or an argument's.
+    name: str
+    rows: Rows
+    #: Positions among the model's classes, or numbers.
+    target: NDArray[Any] | None = None
+
+    def take(self, chosen: NDArray[Any]) -> Data:
+        return Data(
+            self.name, self.rows[chosen], None if self.target is None else self.target[chosen]
+        )
+
+
+def encode_data(forest: Forest, name: str, X: Any, y: Any) -> Data:
+    try:
+        rows = Schema(forest.columns, forest.named).encode(X)
+    except RowError as error:
+        raise RowError(f"{name}: {error}") from None
+    return Data(name, rows, None if y is None else _encode_target(forest, name, y, len(rows)))
+
+
+def check_data(forest: Forest, data: Data) -> None:
+    """Refuse rows that the source could not answer, and so could not be compared on."""
+    if not len(data.rows):
+        raise ExportError(f"{data.name} has no rows.")
+    for row, column in np.argwhere(np.abs(data.rows) > np.finfo(forest.precision).max):
+        raise RowError(
+            f"{data.name}, row {row + 1:,}: column {forest.columns[column].name!r} holds "
+            f"{data.rows[row, column]}, which is not a finite {forest.precision} number. "
+            "Correct it, or leave it blank if it is missing."
+        )
+    if data.target is None or forest.classes is not None:
+        return
+    target = data.target.reshape(len(data.rows), -1)
+    if target.shape[1] != forest.n_outputs:
+        raise ExportError(
+            f"the model predicts {forest.n_outputs} value(s) for each row, but {data.name} has "
+            f"{target.shape[1]} target(s). Give them all, or none."
+        )
+    for row, output in np.argwhere(~np.isfinite(target)):
+        raise RowError(
+            f"{data.name}, row {row + 1:,}: the target is {target[row, output]}. "
+            "Correct that row, or drop it."
+        )
+
+
+def _encode_target(forest: Forest, name: str, y: Any, n_rows: int) -> NDArray[Any]:
+    given = np.asarray(y, object)
+    if given.ndim == 2 and given.shape[1] == 1:
+        given = given[:, 0]
+    if given.shape[:1] != (n_rows,) or given.ndim > (1 if forest.classes else 2):
+        raise RowError(f"{name} has {n_rows:,} rows, but its target has shape {given.shape}.")
+    if forest.classes is None:
+        try:
+            return given.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise RowError(f"{name}: a regressor's target holds numbers ({error}).") from None
+    position = {label: place for place, label in enumerate(forest.classes)}
+    target = np.array([position.get(label, -1) for label in given.tolist()], np.int64)
+    for row in np.flatnonzero(target < 0):
+        raise RowError(
+            f"{name}, row {row + 1:,}: the target is {given[row]!r}, but the model's classes are "
+            f"{listed(forest.classes)}."
+        )
+    return target

@@ -1,0 +1,115 @@
+"""The export, from first step to last."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from cfrf.data import check_data, encode_data
+from cfrf.lossless import simplify
+from cfrf.outputs import check_destination, format_of
+from cfrf.pruning import prune_ensemble
+from cfrf.report import Report
+from cfrf.request import Request, Shrunk
+from cfrf.scoring.holdout import hold_out
+from cfrf.scoring.metrics import Score, pick_metric
+from cfrf.verify import verify
+from cfrf_formats.errors import ExportError
+from cfrf_formats.files import replacing
+from cfrf_formats.readers.models import read_model, read_path
+from cfrf_formats.source import Source
+
+
+def export(
+    model: Any,
+    out: str | os.PathLike[str],
+    *,
+    X: Any = None,
+    y: Any = None,
+    valid: tuple[Any, Any] | None = None,
+    method: str | None = None,
+    trees: int | None = None,
+    accuracy_decile: int | None = None,
+    distance_decile: int | None = None,
+    exact_deciles: bool = False,
+    metric: str | None = None,
+    seed: int = 0,
+) -> Report:
+    """Write a fitted model, or the one in a file, to `out`, once it is shown to answer alike.
+
+    The suffix of `out` picks the format. `X` and `y` are rows to check and to choose trees on, and
+    may be the training rows; `valid` is `(X, y)` of rows that the model never saw. The other
+    keywords are cfrf-export's flags: see docs/export.md. Loading a pickle runs the code in it.
+
+    Raises a ValueError, and writes nothing, if the model or the request cannot be exported.
+    """
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    check_destination(Path(out), [path])
+    if X is None and y is not None:
+        raise ExportError("y was given without X. Give the rows that it belongs to.")
+    if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
+        raise ExportError(f"valid is a {type(valid).__name__}. It must be a pair, (X, y).")
+    source = read_path(path) if path else read_model(model)
+    request = Request(
+        data=None if X is None else encode_data(source.forest, "X", X, y),
+        valid=None if valid is None else encode_data(source.forest, "valid", *valid),
+        method=method,
+        trees=trees,
+        accuracy_decile=accuracy_decile,
+        distance_decile=distance_decile,
+        exact_deciles=exact_deciles,
+        metric=metric,
+        seed=seed,
+    )
+    return export_source(source, Path(out), request, path)
+
+
+def export_source(source: Source, out: Path, request: Request, path: Path | None) -> Report:
+    """Shrink if asked, simplify, write, verify, and only then save. `path` is the source's file."""
+    output, metric = format_of(out), pick_metric(request.metric, source.forest)
+    given = [data for data in (request.data, request.valid) if data]
+    for data in given:
+        check_data(source.forest, data)
+
+    with replacing(out) as draft:
+        shrunk = _shrink(source, request)
+        chosen = shrunk.source if shrunk else source
+        forest = simplify(chosen.forest)
+        written = output.write(forest)
+        verification = verify(chosen, forest, output, written, given, request.seed)
+        score, scored_on = _score(source, shrunk, request)
+        draft.write_bytes(written)
+
+    return Report(
+        source=source.description,
+        source_bytes=path.stat().st_size if path else None,
+        path=str(out),
+        n_bytes=len(written),
+        n_trees=len(forest.trees),
+        n_splits=forest.n_splits,
+        n_columns=len(forest.columns),
+        n_classes=None if forest.classes is None else len(forest.classes),
+        verification=verification,
+        metric=metric.name,
+        score=score,
+        scored_on=scored_on,
+        comparison=shrunk.comparison if shrunk else None,
+    )
+
+
+def _shrink(source: Source, request: Request) -> Shrunk | None:
+    """The one place where the source gives way to another model. None keeps it whole."""
+    return prune_ensemble(source, request) if request.prunes_ensemble else None
+
+
+def _score(source: Source, shrunk: Shrunk | None, request: Request) -> tuple[Score | None, Any]:
+    if shrunk:
+        return shrunk.comparison.after.score, shrunk.comparison.scored_on
+    if request.valid is None or request.valid.target is None:
+        return None, None
+    held, metric = (
+        hold_out(source, None, request.valid, 0),
+        pick_metric(request.metric, source.forest),
+    )
+    return metric.score(held.scored.target, held.source_answers, request.seed), held.basis

@@ -1,0 +1,166 @@
+"""What an export did, as data and as a summary."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cfrf.scoring.metrics import METRICS, Score
+from cfrf.verify import Verification
+from cfrf_formats.forest import Forest
+from cfrf_formats.writers.cfrf import write_cfrf
+
+
+@dataclass(frozen=True)
+class Diversity:
+    """Shares of rows, averaged over pairs of trees."""
+
+    disagreement: float
+    double_fault: float
+    label_mismatch: float
+
+
+@dataclass(frozen=True)
+class Measures:
+    """One model, before or after it was shrunk."""
+
+    n_trees: int
+    n_splits: int
+    #: As a .cfrf file.
+    n_bytes: int
+    #: The mean number of trees that answer a row, where each row chooses its own.
+    n_trees_per_row: float | None = None
+    score: Score | None = None
+    diversity: Diversity | None = None
+
+    @classmethod
+    def of(cls, forest: Forest, **others: Any) -> Measures:
+        return cls(len(forest.trees), forest.n_splits, len(write_cfrf(forest)), **others)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The source beside the smaller model that was written in its place."""
+
+    method: str
+    #: Such as the deciles that a search settled on.
+    settings: dict[str, Any]
+    before: Measures
+    after: Measures
+    #: How much worse the score is; a gain is negative.
+    loss: Score | None = None
+    #: The rows that gave the scores.
+    scored_on: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """`str()` gives the summary that cfrf-export prints, and `to_dict()` its `--json`."""
+
+    source: str
+    #: The size of the source's file, if it was read from one.
+    source_bytes: int | None
+    path: str
+    n_bytes: int
+    n_trees: int
+    n_splits: int
+    n_columns: int
+    #: None for a regressor.
+    n_classes: int | None
+    verification: Verification
+    metric: str
+    #: None without rows to score on.
+    score: Score | None
+    scored_on: str | None
+    #: None for a lossless export.
+    comparison: Comparison | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values that JSON can hold: an undefined number is None."""
+        return asdict(self, dict_factory=lambda pairs: {k: _defined(v) for k, v in pairs})
+
+    def __str__(self) -> str:
+        size = format_bytes(self.n_bytes)
+        if self.source_bytes and (ratio := self.source_bytes / self.n_bytes) >= 1.5:
+            size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
+        facts = (f"  {label:<9}{text}" for label, text in self._facts())
+        lines = [f"Wrote {self.path}: {size}", "", *facts]
+        if self.comparison:
+            lines += ["", *_tabulate(self.comparison, self.metric), ""]
+            lines += [f"  {note}" for note in _footnotes(self.comparison, self.metric)]
+        return "\n".join(lines).rstrip()
+
+    def _facts(self) -> Iterator[tuple[str, str]]:
+        stored = f", {format_bytes(self.source_bytes)}" if self.source_bytes else ""
+        yield "Source", f"{self.source}{stored}"
+        task = "regression" if self.n_classes is None else _count(self.n_classes, "class", "es")
+        shape = [_count(self.n_trees, "tree"), _count(self.n_splits, "split")]
+        yield "Model", ", ".join([*shape, _count(self.n_columns, "column"), task])
+        if self.comparison:
+            settings = (f"{k.replace('_', ' ')} {v}" for k, v in self.comparison.settings.items())
+            yield "Method", ", ".join([self.comparison.method, *settings])
+        elif self.score:
+            score = _format_score(self.score, self.metric)
+            yield "Score", f"{METRICS[self.metric].title} {score} on {self.scored_on}"
+        yield from self._checks()
+
+    def _checks(self) -> Iterator[tuple[str, str]]:
+        checked = self.verification
+        against = "the model in Python" if self.comparison else "the source"
+        given = f", {checked.n_given_rows:,} of them yours" if checked.n_given_rows else ""
+        yield "Checked", f"answers as {against} does on {checked.n_rows:,} rows{given}"
+        if checked.n_probes:
+            yield "", f"{checked.n_probes:,} probes of the splits reach the same leaves"
+        ties = f"; {_count(checked.n_near_ties, 'near-tie')}" if checked.n_near_ties else ""
+        largest, allowed = checked.largest_difference, checked.tolerance
+        yield "", f"largest difference {largest:.2g}, of {allowed:.2g} allowed{ties}"
+
+
+def format_bytes(count: int) -> str:
+    if count < 10_000:
+        return f"{count:,} bytes"
+    return f"{count / 1e3:.1f} kB" if count < 999_950 else f"{count / 1e6:,.1f} MB"
+
+
+def _defined(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _count(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def _format_score(score: Score, metric: str) -> str:
+    if math.isnan(score.value):
+        return "undefined"
+    style = ".1f" if METRICS[metric].sign > 0 else ".4g"
+    return f"{score.value:z{style}} ({score.low:z{style}} to {score.high:z{style}})"
+
+
+def _tabulate(comparison: Comparison, metric: str) -> list[str]:
+    def share(name: str) -> Callable[[Measures], str | None]:
+        return lambda m: m.diversity and f"{getattr(m.diversity, name):.3f}".replace("nan", "none")
+
+    rows: dict[str, Callable[[Measures], Any]] = {
+        "Trees": lambda m: f"{m.n_trees:,}",
+        "Trees for a row": lambda m: m.n_trees_per_row and f"{m.n_trees_per_row:,.0f}",
+        "Size as .cfrf": lambda m: format_bytes(m.n_bytes),
+        METRICS[metric].title: lambda m: m.score and _format_score(m.score, metric),
+        "Disagreement": share("disagreement"),
+        "Double fault": share("double_fault"),
+        "Label mismatch": share("label_mismatch"),
+    }
+    cells = [(name, show(comparison.before), show(comparison.after)) for name, show in rows.items()]
+    cells = [("", "Before", "After"), *(row for row in cells if all(row))]
+    left, *right = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return [f"  {a:<{left}}   {b:>{right[0]}}   {c:>{right[1]}}" for a, b, c in cells]
+
+
+def _footnotes(comparison: Comparison, metric: str) -> Iterator[str]:
+    if comparison.loss:
+        yield f"Loss: {_format_score(comparison.loss, metric)}. Brackets hold 95% intervals."
+        yield f"Scored on {comparison.scored_on}."
+    yield from comparison.notes

@@ -1,0 +1,115 @@
+"""Which rows a smaller model is fitted on, and which give its score."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf.data import Data
+from cfrf.scoring.metrics import take_answers
+from cfrf.scoring.provenance import appears_seen, find_out_of_bag
+from cfrf_formats.errors import ExportError
+from cfrf_formats.source import Rows, Source
+from cfrf_runtime.answers import Answers
+from cfrf_trainer.ensemble.members import TreeMembers
+
+HELD_OUT_SHARE = 0.25
+MAX_HELD_OUT = 20_000
+MIN_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Labelled rows. Where the user gave no target, the source's predictions stand in."""
+
+    rows: Rows
+    target: NDArray[Any]
+    #: The source's own answers, which are too good wherever it was trained on the row.
+    answers: Answers
+    #: (trees, rows): the tree never drew the row. None unless these are proven training rows.
+    out_of_bag: NDArray[np.bool_] | None = None
+    #: The source was trained on these rows, or seems to have been.
+    is_seen: bool = False
+
+    def take(self, chosen: NDArray[Any]) -> Part:
+        out_of_bag = None if self.out_of_bag is None else self.out_of_bag[:, chosen]
+        answers = take_answers(self.answers, chosen)
+        return Part(self.rows[chosen], self.target[chosen], answers, out_of_bag, self.is_seen)
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    #: For fitting and for every choice. Empty if only rows to score on were given.
+    fit: Part
+    scored: Part
+    #: The source's answers to `scored`, by its out-of-bag votes where it has them.
+    source_answers: Answers
+    #: Completes "Scored on ...".
+    basis: str
+
+
+def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -> Holdout:
+    """Score on `valid` if there is one, and else on a random share of `data`."""
+    if valid is not None:
+        scored = _examine(source, valid)
+        basis = f"the {len(valid.rows):,} rows of {valid.name}"
+        fit = scored.take(np.arange(0)) if data is None else _examine(source, data)
+    else:
+        assert data is not None
+        fit, scored = _split(source, _examine(source, data), data.name, seed)
+        basis = f"{len(scored.rows):,} random rows of {data.name} that were kept out of all choices"
+
+    origin = valid or data
+    assert origin is not None
+    if origin.target is None:
+        basis += ", against the source's predictions"
+    if scored.out_of_bag is not None:
+        scored = scored.take(scored.out_of_bag.any(axis=0))
+        assert scored.out_of_bag is not None
+        members = TreeMembers(source.forest)
+        answers = members.answer(scored.rows, scored.out_of_bag, source.forest.median)
+        return Holdout(fit, scored, answers, f"{basis}; the source by its out-of-bag votes")
+    if scored.is_seen:
+        warnings.warn(
+            f"the model appears to have been trained on the rows of {origin.name}, so scores on "
+            "them are too good. For honest ones, give rows that it never saw with --valid.",
+            stacklevel=2,
+        )
+        basis += ", which the source appears to have seen"
+    return Holdout(fit, scored, scored.answers, basis)
+
+
+def _examine(source: Source, data: Data) -> Part:
+    answers = source.predict(data.rows)
+    target = _as_target(answers) if data.target is None else data.target
+    out_of_bag = find_out_of_bag(source, data._replace(target=target))
+    is_seen = out_of_bag is not None or appears_seen(source.forest, data, answers)
+    return Part(data.rows, target, answers, out_of_bag, is_seen)
+
+
+def _as_target(answers: Answers) -> NDArray[Any]:
+    if answers.labels is not None:
+        return answers.labels.astype(np.int64)
+    return answers.values[:, 0] if answers.values.shape[1] == 1 else answers.values
+
+
+def _split(source: Source, whole: Part, name: str, seed: int) -> tuple[Part, Part]:
+    """Hold out an even share of every class, or of every stretch of a regressor's target."""
+    n_rows = len(whole.rows)
+    if n_rows < MIN_ROWS:
+        raise ExportError(
+            f"{name} has {n_rows} row(s), too few to both choose a model and score it. "
+            f"Give at least {MIN_ROWS}; a useful score takes hundreds."
+        )
+    shuffled = np.random.default_rng(seed).permutation(n_rows)
+    by_target = shuffled[np.argsort(whole.target.reshape(n_rows, -1)[shuffled, 0], kind="stable")]
+    n_held = min(round(HELD_OUT_SHARE * n_rows), MAX_HELD_OUT)
+    is_held = np.zeros(n_rows, bool)
+    is_held[by_target[((np.arange(n_held) + 0.5) * n_rows / n_held).astype(int)]] = True
+    if source.forest.classes is not None:
+        is_held &= np.bincount(whole.target)[whole.target] > 1  # a class's only row must teach
+    return whole.take(~is_held), whole.take(is_held)

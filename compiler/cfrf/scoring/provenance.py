@@ -1,0 +1,95 @@
+"""What a forest's own records say about whether it was trained on some rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf.data import Data
+from cfrf_formats.forest import Forest, Tree
+from cfrf_formats.source import Source
+from cfrf_formats.walking import Walker
+from cfrf_runtime.answers import Answers
+from cfrf_trainer.ensemble.members import TreeMembers, is_bagged
+
+N_TREES_ASKED = 10
+#: Numbers that were rounded on their way through a text file can move a few rows.
+MAX_MISPLACED = 0.005
+#: Standard errors by which trees must do better on the rows that they drew.
+MIN_IN_BAG_ADVANTAGE = 5.0
+
+
+def find_out_of_bag(source: Source, data: Data) -> NDArray[np.bool_] | None:
+    """Return which rows each tree never drew, if `data` proves to be the training set in order."""
+    forest = source.forest
+    if source.count_draws is None or not is_bagged(forest) or forest.selection:
+        return None
+    draws = source.count_draws()
+    if draws.shape != (len(forest.trees), len(data.rows)) or draws.all():
+        return None
+    asked = list(zip(forest.trees[:N_TREES_ASKED], draws, strict=False))
+    if forest.is_crisp and all(_counts_its_draws(tree, drawn) for tree, drawn in asked):
+        walker = Walker(forest, data.rows)
+        is_proven = all(_replays(tree, walker, drawn) for tree, drawn in asked)
+    else:
+        is_proven = _measure_in_bag_advantage(forest, data, draws > 0) > MIN_IN_BAG_ADVANTAGE
+    return draws == 0 if is_proven else None
+
+
+def _counts_its_draws(tree: Tree, drawn: NDArray[np.int32]) -> bool:
+    """Whether the tree recorded plain numbers of rows, which weights would have changed."""
+    if tree.count is None:
+        return False
+    counts = tree.count[tree.is_leaf]
+    return bool(counts.sum() == drawn.sum() and not np.any(counts % 1))
+
+
+def _replays(tree: Tree, walker: Walker, drawn: NDArray[np.int32]) -> bool:
+    """Whether the rows that the tree drew fill its leaves as they did in training."""
+    assert tree.count is not None
+    filled = np.bincount(walker.find_leaves(tree), drawn, tree.n_nodes)
+    misplaced = np.abs(filled - tree.count)[tree.is_leaf].sum() / 2
+    return bool(misplaced <= MAX_MISPLACED * drawn.sum())
+
+
+def _measure_in_bag_advantage(forest: Forest, data: Data, in_bag: NDArray[np.bool_]) -> float:
+    """Return a z-score. With the rows in another order, a tree's errors ignore its draws."""
+    assert data.target is not None
+    votes = TreeMembers(forest).collect_votes(data.rows)
+    errors = np.abs(votes - data.target) if forest.classes is None else 1.0 * (votes != data.target)
+    errors -= errors.mean(axis=0)
+    errors -= errors.mean(axis=1, keepdims=True)
+    products = errors * (in_bag.mean(axis=0) - in_bag)
+    return float(products.sum() / (np.linalg.norm(products) or 1))
+
+
+def appears_seen(forest: Forest, data: Data, answers: Answers) -> bool:
+    """Guess whether the forest, which gave `answers`, was trained on these rows in any order."""
+    return _fills_every_leaf(forest, data) or _is_too_right(data.target, answers)
+
+
+def _fills_every_leaf(forest: Forest, data: Data) -> bool:
+    """Every leaf holds a training row, while new rows miss many of the small ones."""
+    counted = [tree for tree in forest.trees[: 10 * N_TREES_ASKED] if tree.count is not None]
+    if not (counted and forest.is_crisp and is_bagged(forest)):
+        return False
+    walker, n_expected_empty = Walker(forest, data.rows), 0.0
+    for tree in counted:
+        assert tree.count is not None
+        leaves = np.flatnonzero(tree.is_leaf & (tree.count > 0))
+        if not np.isin(leaves, walker.find_leaves(tree)).all():
+            return False
+        n_expected_empty += np.exp(-len(data.rows) * tree.count[leaves] / tree.count[0]).sum()
+        if n_expected_empty > 10:
+            return True
+    return False
+
+
+def _is_too_right(target: NDArray[Any] | None, answers: Answers) -> bool:
+    """Whether it makes almost none of the many mistakes that its own probabilities foretell."""
+    if target is None or answers.labels is None:
+        return False
+    n_foretold = (1 - answers.values.max(axis=1)).sum()
+    return bool(np.count_nonzero(answers.labels != target) + 1 < n_foretold / 40)

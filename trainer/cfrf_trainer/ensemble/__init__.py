@@ -1,0 +1,23 @@
+"""Keep some members of a bagged ensemble and measure the result. See docs/ensemble-pruning.md."""
+
+from cfrf_trainer.ensemble.measures import (
+    accuracy_improvement,
+    bias_and_variance,
+    disagreement,
+    double_fault,
+    estimate_bias_and_variance,
+    label_mismatch,
+    pruning_level,
+    relative_improvement,
+)
+
+__all__ = [
+    "accuracy_improvement",
+    "bias_and_variance",
+    "disagreement",
+    "double_fault",
+    "estimate_bias_and_variance",
+    "label_mismatch",
+    "pruning_level",
+    "relative_improvement",
+]
