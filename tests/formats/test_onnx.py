@@ -23,6 +23,12 @@ WRITABLE = [family for family in FAMILIES if family != "owa"]
 STUMP = binary_children([1, -1, -1], [2, -1, -1])
 
 
+@pytest.fixture(autouse=True)
+def no_runtime_warnings(capfd):
+    yield
+    assert "onnxruntime" not in capfd.readouterr().err
+
+
 def assert_agrees(forest, rows):
     data = write_onnx(forest)
     found, expected = run_onnx(data, forest, rows), walk(forest, rows)
@@ -66,10 +72,11 @@ def texts(*values):
 
 @pytest.mark.parametrize("family", WRITABLE)
 def test_agrees_with_the_walker(family):
-    forest = random_forest(family)
+    forest = random_forest(family, 2)
+    assert forest.n_splits
     data = assert_agrees(forest, awkward_rows(forest, 60))
     onnx.checker.check_model(data, full_check=True)
-    assert data == write_onnx(random_forest(family))
+    assert data == write_onnx(random_forest(family, 2))
 
 
 @pytest.mark.parametrize("family", ["votes", "lead", "low-bit", "hard vote", "prototypes"])
@@ -108,7 +115,7 @@ def test_the_floor_drops_the_same_branches(min_weight):
 
 @pytest.mark.parametrize("family", WRITABLE)
 def test_any_number_of_rows_in_small_blocks(family, monkeypatch):
-    forest = random_forest(family, n_trees=3)
+    forest = random_forest(family, 2, n_trees=3)
     rows = awkward_rows(forest, 41)
     whole = run_onnx(write_onnx(forest), forest, rows).values
     monkeypatch.setattr(scoring, "BLOCK_ELEMENTS", 200)
@@ -236,6 +243,16 @@ def test_very_deep_trees(depth):
     tree = chain(Kind.THRESHOLD, depth, threshold=np.arange(2 * depth + 1))
     (value,) = run(Forest((Column("x"),), (tree,), np.zeros(1)), X=np.float32([[3], [1e6]]))
     assert value.tolist() == [[3], [depth]]
+
+
+def test_a_split_that_sends_every_category_one_way_leaves_no_node_unlinked():
+    flags = Ragged.from_dict({0: [False, False]}, 3, bool)
+    tree = build_tree(STUMP, [0, 1, 2], kind=Kind.CATEGORY, left_codes=flags)
+    forest = Forest((Column("x", (7,)),), (tree,), np.zeros(1))
+    model = onnx.load_from_string(assert_agrees(forest, awkward_rows(forest, 20)))
+    (operator,) = (node for node in model.graph.node if node.op_type == "TreeEnsembleRegressor")
+    ids = {attribute.name: set(attribute.ints) for attribute in operator.attribute}
+    assert ids["nodes_truenodeids"] | ids["nodes_falsenodeids"] == ids["nodes_nodeids"]
 
 
 def test_owa_is_refused_by_name():

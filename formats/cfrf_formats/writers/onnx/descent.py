@@ -175,11 +175,12 @@ class Descent:
     def _shares(self, row: Value, node: Value) -> Value:
         """Return the share of its weight that a walk takes to each child."""
         graph, width = self.graph, max(2, self.nodes.arity(Kind.FUZZY))
-        shares = graph.constant(np.eye(1, width, dtype=np.float32))
         if self.kinds & {Kind.THRESHOLD, Kind.CATEGORY}:
             left = self._left_share(row, node)
             both = graph.Concat(left, graph.Sub(np.float32(1), left), axis=1)
             shares = graph.Pad(both, [0, 0, 0, width - 2])
+        else:
+            shares = graph.constant(np.eye(1, width, dtype=np.float32))
         if Kind.FUZZY in self.kinds:
             is_fuzzy = graph.look_up(self.nodes.kind == Kind.FUZZY, node)
             shares = graph.Where(is_fuzzy, self._fuzzy_shares(row, node, width), shares)

@@ -37,14 +37,21 @@ def score(graph: Graph, forest: Forest, rows: Value) -> Value:
 
 
 def _in_blocks(graph: Graph, rows: Value, limit: int, apply: Callable[[Value], Value]) -> Value:
-    """Stack the results of equal blocks. The last is filled out with copies of the last row."""
+    """Stack the results of equal blocks, filled out with rows of zeros.
+
+    No block is empty, even for an empty batch: older releases of onnxruntime would crash.
+    """
     n_rows = graph.length(rows)
-    n_blocks = graph.Add(graph.Div(n_rows, limit + 1), 1)
-    size = graph.Div(graph.Add(n_rows, graph.Sub(n_blocks, 1)), n_blocks)
-    within, last = graph.positions(size), graph.Sub(n_rows, 1)
+    last = graph.Max(graph.Sub(n_rows, 1), 0)
+    n_blocks = graph.Add(graph.Div(last, limit), 1)
+    size = graph.Add(graph.Div(last, n_blocks), 1)
+    within = graph.positions(size)
+    filler = graph.Expand(0.0, graph.Concat([1], graph.Shape(rows, start=1), axis=0))
+    filled = graph.Concat(rows, filler, axis=0)
 
     def turn(block: Value) -> Value:
-        return apply(graph.Gather(rows, graph.Min(graph.Add(within, graph.Mul(block, size)), last)))
+        numbers = graph.Min(graph.Add(within, graph.Mul(block, size)), n_rows)
+        return apply(graph.Gather(filled, numbers))
 
     return graph.stack(n_blocks, turn)
 

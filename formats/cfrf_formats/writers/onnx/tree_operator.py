@@ -169,20 +169,25 @@ def _chain_runs(tests: Tests, runs: Runs) -> Tests:
     """Turn each category split into a chain of tests, one for each run.
 
     onnxruntime lets tests share a child only as their true branch. So the last run has a test too,
-    which always passes; its false branch is a leaf that nothing reaches.
+    which always passes. Its false branch is a spare leaf or, if that run is the only one, the other
+    child, since older releases refuse a node that nothing leads to.
     """
     n_nodes, is_last = len(tests.values), np.isinf(runs.last_code)
     is_first = np.roll(is_last, 1)
     test = np.where(is_first, runs.node, n_nodes + np.cumsum(~is_first) - 1)
     n_tests = n_nodes + np.count_nonzero(~is_first)
-    n_added = int(n_tests - n_nodes + np.count_nonzero(is_last))
+    needs_spare = is_last & ~is_first
+    n_added = int(n_tests - n_nodes + np.count_nonzero(needs_spare))
     chained = Tests._make(np.pad(field, (0, n_added)) for field in tests)
     chained.featureids[test] = tests.featureids[runs.node]
     chained.values[test] = runs.last_code
     chained.missing_value_tracks_true[test] = is_last
     chained.truenodeids[test] = runs.child
-    chained.falsenodeids[test] = np.roll(test, -1)
-    chained.falsenodeids[test[is_last]] = n_tests + np.arange(np.count_nonzero(is_last))
+    other_child = 2 * tests.truenodeids[runs.node] + 1 - runs.child
+    spare = n_tests + np.cumsum(needs_spare) - 1
+    chained.falsenodeids[test] = np.select(
+        [needs_spare, is_last], [spare, other_child], np.roll(test, -1)
+    )
     return chained
 
 
