@@ -1,0 +1,67 @@
+"""cfrf-inspect: what a model reads, holds and costs."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from cfrf.commands.console import Command, notice
+from cfrf.inspection.summary import summarise
+from cfrf.inspection.text import as_text
+from cfrf.lossless import simplify
+from cfrf_formats.files import replacing
+from cfrf_formats.forest import Forest
+from cfrf_formats.readers.loading import is_cfrf
+from cfrf_formats.readers.models import read_path
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_runtime.errors import CfrfError
+
+PLOT_FORMATS = ("svg", "png", "pdf")
+
+
+@click.command(cls=Command)
+@click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, in full.")
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="tree.svg",
+    help="Draw one tree, as .svg, .png or .pdf.",
+)
+@click.option("--tree", type=int, metavar="N", help="The tree to draw, from 0.  [default: 0]")
+def main(model: Path, as_json: bool, plot: Path | None, tree: int | None) -> None:
+    """Show a model's columns, labels, trees, size, and the most work that one row can take.
+
+    MODEL is a .cfrf file, or anything that cfrf-export reads. Loading a pickle runs its code.
+    """
+    if tree is not None and plot is None:
+        raise click.UsageError("--tree chooses the tree that --plot draws. Add --plot tree.svg.")
+    if plot and _format_of(plot) not in PLOT_FORMATS:
+        raise click.UsageError(f"cannot draw {plot}: end its name in .svg, .png or .pdf.")
+    source = read_path(model)
+    summary = _describe(model, source.forest, source.description, as_json)
+    if plot:
+        _plot(source.forest, tree or 0, plot)
+    click.echo(summary)
+
+
+def _describe(model: Path, forest: Forest, description: str, as_json: bool) -> str:
+    image = model.read_bytes() if is_cfrf(model) else write_cfrf(simplify(forest))
+    summary = summarise(forest, description, image)
+    return json.dumps(summary, indent=2) if as_json else as_text(summary, is_cfrf(model))
+
+
+def _plot(forest: Forest, number: int, path: Path) -> None:
+    from cfrf.inspection.drawing import draw_tree  # matplotlib is slow to import
+
+    if not 0 <= number < len(forest.trees):
+        raise CfrfError(f"there is no tree {number}: give --tree 0 to {len(forest.trees) - 1}.")
+    with replacing(path) as draft:
+        draft.write_bytes(draw_tree(forest, number, _format_of(path)))
+    notice(f"Drew tree {number} in {path}.")
+
+
+def _format_of(path: Path) -> str:
+    return path.suffix.lower().removeprefix(".")

@@ -1,0 +1,201 @@
+"""Splits and leaves in the user's own column names, categories and units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf_formats.forest import Forest, Kind, Link, Tree
+from cfrf_runtime.columns import Column, Label
+
+MAX_NAME_LENGTH = 40
+MAX_LISTED = 4
+
+
+def printable(label: Label) -> str:
+    """Return a name as text, with escapes for what a terminal or an SVG viewer would act on."""
+    text = label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text) or '""'
+
+
+def short(label: Label) -> str:
+    """Return a printable name, with the middle left out of a long one."""
+    text, half = printable(label), MAX_NAME_LENGTH // 2
+    return text if len(text) <= MAX_NAME_LENGTH else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def listing(items: Sequence[str], limit: int = MAX_LISTED) -> str:
+    if len(items) <= limit + 1:
+        return ", ".join(items)
+    return f"{', '.join(items[:limit])} and {len(items) - limit:,} more"
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def question(forest: Forest, tree: Tree, node: int) -> str:
+    """Say what a split looks at."""
+    match Kind(tree.kind[node]):
+        case Kind.PROTOTYPE:
+            return "nearest prototype"
+        case Kind.OWA:
+            return "prototypes, by rank"
+        case Kind.BLEND:
+            return "blend, by nearness"
+        case Kind.FUZZY:
+            return f"{short(forest.columns[tree.column[node]].name)} (fuzzy)"
+        case _:
+            return short(forest.columns[tree.column[node]].name)
+
+
+def branches(forest: Forest, tree: Tree, node: int) -> list[str]:
+    """Say which rows go to each child of a split."""
+    column = forest.columns[tree.column[node]]
+    match Kind(tree.kind[node]):
+        case Kind.THRESHOLD:
+            sides = _threshold_sides(forest, float(tree.threshold[node]))
+            return _with_missing(sides, column, float(tree.missing_left[node]))
+        case Kind.CATEGORY:
+            assert tree.left_codes is not None
+            sides = [_categories(column, side) for side in _left_and_right(tree.left_codes[node])]
+            return _with_missing(sides, column, float(tree.missing_left[node]))
+        case Kind.FUZZY:
+            assert forest.partitions is not None
+            return _fuzzy_sets(column, forest.partitions[tree.column[node]])
+        case Kind.BLEND:
+            return _blended(forest, tree)
+        case _:
+            assert tree.axes is not None
+            assert tree.prototypes is not None
+            points = tree.prototypes[node].reshape(tree.n_children[node], -1)
+            return _points(forest, tree.axes[node], points)
+
+
+def outcome(forest: Forest, tree: Tree, leaf: int) -> tuple[str, int | None]:
+    """Say what a leaf predicts or adds to the score, and the position of the class it favours."""
+    value, classes = tree.value[leaf] / forest.divisor, forest.classes
+    is_answer = forest.average or forest.median or len(forest.trees) == 1
+    if classes is None:
+        if is_answer and forest.link == Link.IDENTITY:
+            base = forest.base[tree.output : tree.output + len(value)]
+            value = base + value * (1 if forest.average else tree.weight)
+            return listing([f"{x:.7g}" for x in value]), None
+        return listing([f"{x:+.4g}" for x in value * tree.weight]), None
+    if forest.link == Link.LEAD and is_answer:
+        value = np.array([1 - value[0], 1 + value[0]])
+    best = int(np.argmax(value))
+    is_share = forest.link in (Link.IDENTITY, Link.NORMALISE, Link.LEAD) and value.min() >= 0
+    if is_share and len(value) == len(classes):
+        if not value.any():
+            return "no vote", None
+        return f"{short(classes[best])} ({_percent(value[best] / value.sum())})", best
+    favoured = tree.output + best if forest.n_outputs == len(classes) else 1
+    addition = value[best] * tree.weight
+    return f"{addition:+.4g} for {short(classes[favoured])}", favoured if addition > 0 else None
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def _threshold_sides(forest: Forest, threshold: float) -> list[str]:
+    if math.isinf(threshold):
+        return ["any value", ""] if threshold > 0 else ["", "any value"]
+    # One digit short of the precision, so that 2.45 does not read 2.4499998.
+    shown = f"{threshold:.{7 if forest.precision == 'float32' else 12}g}"
+    return [f"≤ {shown}", f"> {shown}"]
+
+
+def _left_and_right(goes_left: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
+    return [np.flatnonzero(goes_left), np.flatnonzero(~goes_left)]
+
+
+def _categories(column: Column, codes: NDArray[np.int64]) -> str:
+    known = column.categories or ()
+    names = listing([short(known[code]) for code in codes if code < len(known)])
+    takes_unknown = column.unknown == "own" and len(known) in codes
+    return _either(names, "unknown" if takes_unknown else "")
+
+
+def _with_missing(sides: list[str], column: Column, left_share: float) -> list[str]:
+    if column.allows_missing or column.missing_range or column.unknown == "missing":
+        shares = (left_share, 1 - left_share)
+        notes = [{0.0: "", 1.0: "missing"}.get(s, f"missing ({_percent(s)})") for s in shares]
+        sides = [_either(side, note) for side, note in zip(sides, notes, strict=True)]
+    return [side or "never" for side in sides]
+
+
+def _either(first: str, second: str) -> str:
+    return " or ".join(filter(None, (first, second)))
+
+
+def _fuzzy_sets(column: Column, crossovers: NDArray[np.float64]) -> list[str]:
+    """Give each set's core, where membership is full, and how far it reaches beyond that."""
+    if column.categories is not None:
+        middles = crossovers.mean(axis=1)
+        set_of = np.searchsorted(middles, np.arange(column.n_codes))
+        sets = [np.flatnonzero(set_of == i) for i in range(len(crossovers) + 1)]
+        return [_categories(column, codes) or "missing" for codes in sets]
+    corners = [-math.inf, -math.inf, *crossovers.ravel().tolist(), math.inf, math.inf]
+    spread = float(np.ptp(crossovers)) if crossovers.size else 0.0
+    described = []
+    for i in range(0, len(corners) - 2, 2):
+        start, low, high, stop = corners[i : i + 4]
+        core, reach = _span(low, high, spread), _span(start, stop, spread)
+        described.append(core if core == reach else f"{core}, partly {reach}")
+    return described
+
+
+def _span(low: float, high: float, spread: float) -> str:
+    if math.isinf(low):
+        return "any value" if math.isinf(high) else f"up to {_number(high, spread)}"
+    if math.isinf(high):
+        return f"from {_number(low, spread)}"
+    return " to ".join(dict.fromkeys([_number(low, spread), _number(high, spread)]))
+
+
+def _number(value: float, spread: float) -> str:
+    """Show enough digits to tell apart values that lie `spread` apart, however large they are."""
+    extra = math.log10(abs(value) / spread) if 0 < spread < abs(value) else 0
+    return np.format_float_positional(value, 3 + math.ceil(extra), fractional=False, trim="-")
+
+
+def _blended(forest: Forest, tree: Tree) -> list[str]:
+    """A leaf under the root is known by its anchor; a subtree has one at each of its leaves."""
+    assert forest.axes is not None
+    assert tree.prototypes is not None
+    children = 1 + np.arange(tree.n_children[0])
+    leaves = children[tree.is_leaf[children]]
+    anchors = tree.prototypes.take(leaves).values.reshape(len(leaves), len(forest.axes))
+    near = dict(zip(leaves, _points(forest, np.arange(len(forest.axes)), anchors), strict=True))
+    return [near.get(child, f"part {child}") for child in children]
+
+
+def _points(forest: Forest, axes: NDArray[np.int64], points: NDArray[np.float32]) -> list[str]:
+    """Describe each point on the axes that set the points furthest apart."""
+    if not points.size:
+        return ["anywhere"] * len(points)
+    spreads = np.ptp(points, axis=0).astype(np.float64)
+    shown = np.argsort(-spreads, kind="stable")[: MAX_LISTED - 1]
+    unseen = len(axes) - len(shown)
+    rest = f" (+{unseen:,} more)" if unseen else ""
+    return [
+        ", ".join(_coordinate(forest, axes[i], float(point[i]), spreads[i]) for i in shown) + rest
+        for point in points
+    ]
+
+
+def _coordinate(forest: Forest, axis: int, coordinate: float, spread: float) -> str:
+    axes = forest.axes
+    assert axes is not None
+    column, code, scale = forest.columns[axes.column[axis]], axes.code[axis], axes.scale[axis]
+    unit = 1 / scale if scale else 0.0
+    value = axes.centre[axis] + coordinate * unit
+    if code < 0:
+        return f"{short(column.name)} ≈ {_number(value, spread * abs(unit))}"
+    category = short((*(column.categories or ()), "unknown")[code])
+    return f"{short(column.name)} is {category} ({_percent(min(max(value, 0), 1))})"
