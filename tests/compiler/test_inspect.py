@@ -137,6 +137,7 @@ def test_names_stay_text(tmp_path):
 def test_thresholds_and_shares_of_missing():
     threshold = float(np.float32(2.45))
     assert branches(Column("x", allows_missing=False), threshold=threshold) == ["≤ 2.45", "> 2.45"]
+    assert branches(Column("x"), threshold=1_700_000_000.5)[0] == "≤ 1700000000.5"
     assert branches(Column("x"), threshold=np.inf) == ["any value", "missing"]
     assert branches(Column("x"), missing_left=0.25)[1] == "> 0 or missing (75%)"
 
@@ -145,6 +146,9 @@ def test_categories_by_name():
     flags = Ragged.from_dict({0: [True, False, True, False]}, 3, bool)
     sides = branches(Column("x", ("a", "b", "c")), kind=Kind.CATEGORY, left_codes=flags)
     assert sides == ["a, c", "b or unknown or missing"]
+    flags = Ragged.from_dict({0: np.arange(9) != 2}, 3, bool)
+    sides = branches(Column("x", tuple("abcdefgh")), kind=Kind.CATEGORY, left_codes=flags)
+    assert sides == ["any other", "c or missing"]
 
 
 def test_prototypes_in_the_columns_own_units():

@@ -57,11 +57,11 @@ def branches(forest: Forest, tree: Tree, node: int) -> list[str]:
     column = forest.columns[tree.column[node]]
     match Kind(tree.kind[node]):
         case Kind.THRESHOLD:
-            sides = _threshold_sides(forest, float(tree.threshold[node]))
+            sides = _threshold_sides(float(tree.threshold[node]))
             return _with_missing(sides, column, float(tree.missing_left[node]))
         case Kind.CATEGORY:
             assert tree.left_codes is not None
-            sides = [_categories(column, side) for side in _left_and_right(tree.left_codes[node])]
+            sides = _category_sides(column, tree.left_codes[node])
             return _with_missing(sides, column, float(tree.missing_left[node]))
         case Kind.FUZZY:
             assert forest.partitions is not None
@@ -102,16 +102,20 @@ def _percent(share: float) -> str:
     return f"{share:.0%}"
 
 
-def _threshold_sides(forest: Forest, threshold: float) -> list[str]:
+def _threshold_sides(threshold: float) -> list[str]:
     if math.isinf(threshold):
         return ["any value", ""] if threshold > 0 else ["", "any value"]
-    # One digit short of the precision, so that 2.45 does not read 2.4499998.
-    shown = f"{threshold:.{7 if forest.precision == 'float32' else 12}g}"
-    return [f"≤ {shown}", f"> {shown}"]
+    # Seven digits, so that 2.45 does not read 2.4499998, but two decimals of a large number.
+    digits = max(7, len(f"{abs(threshold):.0f}") + 2) if abs(threshold) < 1e15 else 7
+    return [f"{sign} {threshold:.{digits}g}" for sign in "≤>"]
 
 
-def _left_and_right(goes_left: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
-    return [np.flatnonzero(goes_left), np.flatnonzero(~goes_left)]
+def _category_sides(column: Column, goes_left: NDArray[np.bool_]) -> list[str]:
+    codes = [np.flatnonzero(goes_left), np.flatnonzero(~goes_left)]
+    return [
+        "any other" if len(own) > max(len(other), MAX_LISTED - 1) else _categories(column, own)
+        for own, other in (codes, codes[::-1])
+    ]
 
 
 def _categories(column: Column, codes: NDArray[np.int64]) -> str:
