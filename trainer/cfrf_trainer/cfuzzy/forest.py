@@ -1,0 +1,212 @@
+"""C-fuzzy forests: the bootstrap, the weighting of votes, and the out-of-bag score."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from sklearn.base import is_classifier
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from cfrf_formats.forest import Forest
+from cfrf_runtime.layout import MAX_TREES
+from cfrf_trainer.base import ForestClassifier, ForestRegressor
+from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.nodes import Member
+from cfrf_trainer.cfuzzy.owa import SCOPES, answer_by_rank, fit_rank_weights
+from cfrf_trainer.cfuzzy.settings import blend_of
+from cfrf_trainer.cfuzzy.splitting import Ints
+from cfrf_trainer.cfuzzy.training_set import TrainingSet
+from cfrf_trainer.cfuzzy.tree import CFuzzyEstimator, ClassSettings
+from cfrf_trainer.errors import TrainingError
+from cfrf_trainer.parameters import FLAG, Rule, check_values, one_of, or_none, whole
+from cfrf_trainer.pruning.methods import Pruner
+
+_FOREST_RULES = {
+    "n_estimators": whole(1, MAX_TREES),
+    "bootstrap": FLAG,
+    "oob_score": FLAG,
+    "tree_weighting": or_none(one_of("quality", "relative")),
+    "owa": or_none(one_of(*SCOPES)),
+    "voting": one_of("soft", "hard"),
+    "n_jobs": or_none(
+        Rule("a whole number other than 0", lambda n: isinstance(n, int | np.integer) and n != 0)
+    ),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CFuzzyForest(CFuzzyEstimator):
+    n_estimators: int = field(default=50, kw_only=False)
+    bootstrap: bool = True
+    oob_score: bool = False
+    tree_weighting: str | None = None
+    owa: str | None = None
+    n_jobs: int | None = None
+
+    @property
+    def estimators_samples_(self) -> list[Ints]:
+        """The rows of X that each tree drew, with repeats. The others are out of its bag."""
+        check_is_fitted(self)
+        return [self._draw(seed) for seed in self._seeds]
+
+    @property
+    def tree_weights_(self) -> Floats:
+        """The weight of each tree's vote; the largest is 1."""
+        check_is_fitted(self)
+        return self._weights
+
+    def to_forest(self) -> Forest:
+        """Return the fitted model in the form that cfrf's passes and writers take."""
+        forest = super().to_forest()
+        return replace(forest, vote=self._votes_hard and not forest.is_crisp)
+
+    def _exported_values(self, member: Member) -> Floats:
+        values = super()._exported_values(member)
+        # Where a row reaches one leaf, the leaf can vote beforehand, and the sum stays plain.
+        is_crisp = len(member) == 1 and member[0].rank_weights is None
+        return _one_vote(values) if self._votes_hard and is_crisp else values
+
+    def _size(self) -> int:
+        return self.n_estimators
+
+    def _draw(self, seed: int) -> Ints:
+        if not self._is_bagged:
+            return self._growing.copy()
+        # Unlike Generator, RandomState promises the same numbers in every release of NumPy.
+        return np.random.RandomState(seed).choice(self._growing, len(self._growing))
+
+    def _has_unseen_rows(self) -> bool:
+        return self.bootstrap
+
+    def _map(self, work: Callable[[Any], Any], inputs: Iterable[Any]) -> Iterator[Any]:
+        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
+        return iter(parallel(delayed(work)(each) for each in inputs))
+
+    def _check_parameters(self) -> Pruner | None:
+        check_values(self.get_params(deep=False), _FOREST_RULES)
+        for name in ("oob_score", "tree_weighting", "owa"):
+            if getattr(self, name) and not self.bootstrap:
+                raise TrainingError(
+                    f"{name}={getattr(self, name)!r} needs out-of-bag rows. Set bootstrap=True."
+                )
+        if self.owa and self.n_contexts:
+            raise TrainingError(
+                "owa sends a row to every leaf, but contexts are blended by the one leaf that it "
+                "reaches in each. Set owa or n_contexts to None."
+            )
+        self._is_bagged = bool(self.bootstrap)
+        self._votes_hard = getattr(self, "voting", None) == "hard"
+        return super()._check_parameters()
+
+    def _combine(
+        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+    ) -> None:
+        self._weights = np.ones(len(members))
+        if self.tree_weighting:
+            self._weights = self._weigh_members(training, members)
+        if self.owa:
+            members = self._add_rank_weights(training, members, rng)
+        if self.oob_score:
+            self._score_out_of_bag(training, members)
+        self._members = members
+
+    def _weigh_members(self, training: TrainingSet, members: list[Member]) -> Floats:
+        def loss(tree: int) -> float:
+            unseen = self._unseen(training, self._seeds[tree])
+            return training.mean_loss(members[tree], unseen, training.weight)
+
+        losses = np.array(list(self._map(loss, range(len(members)))))
+        return weigh_by_loss(losses, self.tree_weighting == "relative", is_classifier(self))
+
+    def _add_rank_weights(
+        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+    ) -> list[Member]:
+        trees = [member[0] for member in members]
+        found = fit_rank_weights(
+            trees,
+            self._weights,
+            [self._unseen(training, seed) for seed in self._seeds],
+            training.coordinates,
+            training.right_answers(),
+            training.weight,
+            scope=str(self.owa),
+            sharpness=blend_of(self)[1],
+            rng=rng,
+        )
+        return [
+            [nodes._replace(rank_weights=weights.astype(np.float32))]
+            for nodes, weights in zip(trees, found, strict=True)
+        ]
+
+    def _score_out_of_bag(self, training: TrainingSet, members: list[Member]) -> None:
+        answers = self._answer_out_of_bag(training, members)
+        scored = np.flatnonzero(~np.isnan(answers[:, 0]))
+        if n_unscored := np.count_nonzero(training.weight[: self._n_samples]) - len(scored):
+            warnings.warn(
+                f"{n_unscored:,} row(s) are in every tree's bag, and oob_score_ leaves them out. "
+                "Grow more trees to score them all.",
+                stacklevel=4,
+            )
+        if is_classifier(self):
+            self.oob_decision_function_ = answers
+            metric, predicted = accuracy_score, answers[scored].argmax(axis=1)
+        else:
+            self.oob_prediction_ = training.offset + training.unit * answers[:, 0]
+            metric, predicted = r2_score, answers[scored, 0]
+        self.oob_score_ = metric(training.target[scored], predicted) if len(scored) else np.nan
+
+    def _answer_out_of_bag(self, training: TrainingSet, members: list[Member]) -> Floats:
+        """Return each row's vector from the trees that did not see it; NaN if there are none."""
+
+        def ask(tree: int) -> tuple[Ints, Floats]:
+            rows, member = self._unseen(training, self._seeds[tree]), members[tree]
+            if self.owa:
+                answers = answer_by_rank(member[0], training.coordinates, rows, blend_of(self)[1])
+            else:
+                answers = training.answer(member, rows)
+            return rows, _one_vote(answers) if self._votes_hard else answers
+
+        sums = np.zeros((self._n_samples, training.n_classes or 1))
+        votes = np.zeros((self._n_samples, 1))
+        for tree, (rows, answers) in enumerate(self._map(ask, range(len(members)))):
+            sums[rows] += self._weights[tree] * answers
+            votes[rows] += self._weights[tree]
+        return np.asarray(sums / np.where(votes > 0, votes, np.nan))
+
+
+def weigh_by_loss(losses: Floats, relative: bool, are_error_rates: bool) -> Floats:
+    """Turn trees' out-of-bag losses into weights. A tree with NaN gets the others' mean weight."""
+    known = losses[~np.isnan(losses)]
+    if len(known) == 0 or known.min() == known.max():
+        return np.ones(len(losses))
+    if relative:  # Cadenas et al.: the best quarter of the range weighs 1, and the worst tree ¼
+        weights = np.minimum(1, 0.25 + (known.max() - losses) / np.ptp(known))
+    else:
+        weights = 1 - losses if are_error_rates else 1 / (losses + 1e-12)
+    return np.asarray(np.nan_to_num(weights, nan=np.nanmean(weights)) / np.nanmax(weights))
+
+
+def _one_vote(shares: Floats) -> Floats:
+    return np.asarray(shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1]), np.float64)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CFuzzyForestClassifier(ForestClassifier, ClassSettings, CFuzzyForest):
+    """A C-fuzzy random forest (Gadomer and Sosnowski): bagged trees that split by fuzzy c-means.
+
+    It is used like scikit-learn's `RandomForestClassifier`, and takes text columns as they are.
+    docs/cfuzzy.md describes the parameters.
+    """
+
+    voting: str = "soft"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CFuzzyForestRegressor(ForestRegressor, CFuzzyForest):
+    """A `CFuzzyForestClassifier` for numbers: the weighted mean of its trees' outputs."""

@@ -1,0 +1,135 @@
+"""The parameters that shape a C-fuzzy tree, and what they mean to the kernels."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cfrf_runtime.layout import MAX_DEPTH, Kernel
+from cfrf_trainer.cfuzzy.contexts import SHAPES
+from cfrf_trainer.cfuzzy.growing import Limits
+from cfrf_trainer.cfuzzy.space import fewest_mantissa_bits
+from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS, Coordinates, Search
+from cfrf_trainer.parameters import FLAG, Rule, above, at_least, either, one_of, or_none, whole
+
+MAX_CLUSTERS = MAX_CONTEXTS = 1000
+_UNLIMITED = 1 << 40
+_CONTENDERS = {"greedy": 1, "limited": 3, "full": 0}
+
+TREE_RULES = {
+    "n_clusters": whole(1, MAX_CLUSTERS),
+    "fuzzifier": above(1, 100),
+    "max_rounds": whole(1),
+    "n_draws": whole(1),
+    "max_features": or_none(
+        either(one_of("sqrt", "log2"), whole(1), above(0, 1), Rule("1.0", lambda share: share == 1))
+    ),
+    "max_node_rows": or_none(whole(2)),
+    "target_weight": at_least(0),
+    "target_scaling": one_of("node", "global"),
+    "target_coding": one_of("one-hot", "codes"),
+    "standardize": FLAG,
+    "routing": one_of("inputs", "joint"),
+    "prototype_bits": either(one_of("auto"), whole(1, FLOAT32_BITS)),
+    "node_choice": either(one_of(*_CONTENDERS), whole(1)),
+    "max_splits": or_none(whole(0)),
+    "max_depth": or_none(whole(0)),
+    "min_variability": at_least(0),
+    "min_structurability": at_least(0),
+    "n_candidates": whole(1),
+    "n_contexts": or_none(either(one_of("auto"), whole(2, MAX_CONTEXTS))),
+    "context_shape": one_of(*SHAPES),
+    "context_configuration": above(0, 100),
+    "context_output": one_of("blend", "winner"),
+    "pruning_rows": either(one_of("auto", "oob"), above(0, 1)),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TreeSettings:
+    """docs/cfuzzy.md describes each."""
+
+    n_clusters: int = 2
+    fuzzifier: float = 1.5
+    max_rounds: int = 4
+    n_draws: int = 8
+    max_features: str | int | float | None = "sqrt"
+    max_node_rows: int | None = 256
+    target_weight: float = 3.0
+    target_scaling: str = "node"
+    standardize: bool = True
+    routing: str = "inputs"
+    prototype_bits: str | int = "auto"
+
+    node_choice: str | int = "greedy"
+    max_splits: int | None = None
+    max_depth: int | None = None
+    min_variability: float = 1e-9
+    min_structurability: float = 0.0
+    n_candidates: int = 1
+
+    n_contexts: str | int | None = None
+    context_shape: str = "triangular"
+    context_configuration: float = 1.0
+    context_output: str = "blend"
+
+    pruning: str | None = None
+    pruning_options: dict[str, Any] | None = None
+    pruning_rows: str | float = "auto"
+
+    random_state: int | np.random.RandomState | None = None
+
+
+def blend_of(settings: TreeSettings) -> tuple[Kernel, float]:
+    """Return how distances become memberships in prediction, as a `Forest` states it."""
+    is_winner = settings.n_contexts is not None and settings.context_output == "winner"
+    return Kernel.NEAREST if is_winner else Kernel.INVERSE, 1 / (float(settings.fuzzifier) - 1)
+
+
+def plan_search(settings: TreeSettings, coordinates: Coordinates, guide_weight: float) -> Search:
+    """Every field gets one fixed type, so that the kernels are compiled once."""
+    n_axes, bits = coordinates.shape[1], settings.prototype_bits
+    max_axes = min(n_axes, max(1, _count_axes(settings.max_features, n_axes)))
+    is_joint = settings.routing == "joint"
+    max_rows = None if is_joint else settings.max_node_rows
+    return Search(
+        n_clusters=int(settings.n_clusters),
+        fuzzifier=float(settings.fuzzifier),
+        max_rounds=int(settings.max_rounds),
+        n_draws=int(settings.n_draws),
+        min_axes=n_axes if settings.max_features is None else min(1, n_axes),
+        max_axes=max_axes,
+        max_rows=max(_limit(max_rows), int(settings.n_clusters)),
+        guide_weight=float(guide_weight),
+        scale_guides_at_node=settings.target_scaling == "node",
+        route_jointly=is_joint,
+        min_structurability=float(settings.min_structurability),
+        mantissa_bits=fewest_mantissa_bits(coordinates) if bits == "auto" else int(bits),
+    )
+
+
+def plan_limits(settings: TreeSettings, mean_weight: float) -> Limits:
+    choice = settings.node_choice
+    return Limits(
+        # Variability is a weighted sum, so weights that are all tiny would otherwise stop growth.
+        min_variability=float(settings.min_variability * min(1.0, mean_weight)),
+        max_splits=_limit(settings.max_splits),
+        max_depth=min(_limit(settings.max_depth), MAX_DEPTH - 2),
+        n_contenders=_CONTENDERS[choice] if isinstance(choice, str) else int(choice),
+    )
+
+
+def _count_axes(max_features: str | int | float | None, n_axes: int) -> int:
+    if max_features is None:
+        return n_axes
+    if isinstance(max_features, str):
+        return round(math.sqrt(n_axes) if max_features == "sqrt" else math.log2(max(n_axes, 1)))
+    return int(max_features) if isinstance(max_features, Integral) else round(max_features * n_axes)
+
+
+def _limit(given: int | None) -> int:
+    return _UNLIMITED if given is None else min(int(given), _UNLIMITED)

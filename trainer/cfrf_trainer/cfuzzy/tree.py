@@ -1,0 +1,237 @@
+"""The estimators of one C-fuzzy tree, and all that a forest of them does alike."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from cfrf_formats.forest import Axes, Forest, Kernel, Link
+from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor, Progress, Samples
+from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.export import to_tree
+from cfrf_trainer.cfuzzy.members import grow_member, prune_member
+from cfrf_trainer.cfuzzy.nodes import Member, axis_importances
+from cfrf_trainer.cfuzzy.settings import TREE_RULES, TreeSettings, blend_of
+from cfrf_trainer.cfuzzy.splitting import Ints
+from cfrf_trainer.cfuzzy.training_set import TrainingSet
+from cfrf_trainer.errors import TrainingError, refusing_as
+from cfrf_trainer.parameters import check_values
+from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
+
+#: Training and pruning rows in the paper's proportion of 3 to 1.
+DEFAULT_PRUNING_SHARE = 0.25
+#: Prototypes with less structure than this lie almost on top of each other.
+COLLAPSED_STRUCTURABILITY = 0.01
+
+
+class CFuzzyEstimator(TreeSettings, ForestEstimator):
+    """By default there is one member, grown on every row. Forests override that."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        pruning_set: tuple[Any, ...] | None = None,
+        progress: Progress | None = None,
+    ) -> Self:
+        """Grow the model. X may hold text, booleans, categoricals and missing values.
+
+        `pruning_set` is `(X, y)` or `(X, y, sample_weight)`, and overrides `pruning_rows`.
+        `progress` is called with how many trees are done, and how many there will be.
+        """
+        self._forget()
+        pruner = self._check_parameters()
+        samples = self._read_training(X, y, sample_weight)
+        with refusing_as(TrainingError):
+            seeds = check_random_state(self.random_state).randint(1 << 31, size=1 + self._size())
+        rng = np.random.default_rng(seeds[0])
+        self._n_samples, self._seeds = len(samples.target), seeds[1:]
+        samples, held = self._set_aside(samples, pruner, pruning_set, rng)
+        n_classes = len(self.classes_) if is_classifier(self) else 0
+        training = TrainingSet(self, self.columns_, samples, self._growing, n_classes)
+        members = self._grow(training, pruner, held, progress or (lambda done, total: None))
+        kernel, sharpness = blend_of(self)
+        self._space = vars(training.axes), training.precision, int(kernel), sharpness
+        self._scale = training.offset, training.unit
+        self._combine(training, members, rng)
+        return self
+
+    def to_forest(self) -> Forest:
+        """Return the fitted model in the form that cfrf's passes and writers take."""
+        check_is_fitted(self)
+        axes, precision, kernel, sharpness = self._space
+        return self._make_forest(
+            (
+                to_tree(member, self._exported_values(member), float(weight))
+                for member, weight in zip(self._members, self._weights, strict=True)
+            ),
+            link=Link.NORMALISE if is_classifier(self) else Link.IDENTITY,
+            precision=precision,
+            average=True,
+            axes=Axes(**axes) if len(axes["column"]) else None,
+            kernel=Kernel(kernel),
+            sharpness=sharpness,
+        )
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the fall in impurity, or zeros if no split lowers it."""
+        check_is_fitted(self)
+        column = self._space[0]["column"]
+        by_axis = sum(
+            weight * _normalise(axis_importances(member, len(column)))
+            for member, weight in zip(self._members, self._weights, strict=True)
+        )
+        return _normalise(np.bincount(column, by_axis, self.n_features_in_).astype(np.float64))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_members")
+
+    def _size(self) -> int:
+        return 1
+
+    def _draw(self, seed: int) -> Ints:
+        """Return the rows that the member with this seed grows on."""
+        return self._growing
+
+    def _has_unseen_rows(self) -> bool:
+        return False
+
+    def _map(self, work: Callable[[Any], Any], inputs: Iterable[Any]) -> Iterator[Any]:
+        return map(work, inputs)
+
+    def _combine(
+        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+    ) -> None:
+        self._weights, self._members = np.ones(len(members)), members
+
+    def _exported_values(self, member: Member) -> Floats:
+        offset, unit = self._scale
+        return offset + unit * np.concatenate([nodes.value for nodes in member])
+
+    def _forget(self) -> None:
+        """A fit that fails must not leave new columns beside old trees."""
+        for name in [name for name in vars(self) if name == "_members" or name.endswith("_")]:
+            delattr(self, name)
+
+    def _check_parameters(self) -> Pruner | None:
+        check_values(self.get_params(deep=False), TREE_RULES)
+        pruner = find_pruner(self.pruning, self.pruning_options, regression=not is_classifier(self))
+        has_class_contexts = is_classifier(self) and self.n_contexts == "auto"
+        if has_class_contexts and self.pruning not in (None, "rep", "cvp"):
+            raise TrainingError(
+                f"pruning={self.pruning!r} goes by training errors, and with a context for each "
+                "class no tree makes any. Use rep or cvp, or give n_contexts a number."
+            )
+        if self.pruning_rows == "oob" and not self._has_unseen_rows():
+            raise TrainingError(
+                "pruning_rows='oob' needs a forest with bootstrap=True. "
+                "Give it a share of the rows instead, such as 0.25."
+            )
+        return pruner
+
+    def _set_aside(
+        self, samples: Samples, pruner: Pruner | None, given: Any, rng: np.random.Generator
+    ) -> tuple[Samples, Ints | None]:
+        """Set `_growing`. Return all rows, and which prune the trees; None for out-of-bag ones."""
+        self._growing = np.flatnonzero(samples.weight)
+        if pruner is None or not pruner.needs_pruning_set:
+            return samples, self._growing[:0]
+        if given is not None:
+            if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+                raise TrainingError("pruning_set must be (X, y) or (X, y, sample_weight).")
+            pairs = zip(samples, self._read_held_out(*given), strict=True)
+            joined = Samples(*(np.concatenate(pair) for pair in pairs))
+            return joined, np.arange(len(samples.target), len(joined.target))
+        if isinstance(self.pruning_rows, str) and self._has_unseen_rows():
+            return samples, None
+        share = DEFAULT_PRUNING_SHARE if self.pruning_rows == "auto" else float(self.pruning_rows)
+        is_held = split_off(samples.target, samples.weight, share, rng)
+        self._growing = self._growing[~is_held[self._growing]]
+        return samples, np.flatnonzero(is_held)
+
+    def _unseen(self, training: TrainingSet, seed: int) -> Ints:
+        """Return the weighted rows of X that the member with this seed did not grow on."""
+        draws = np.bincount(self._draw(seed), minlength=self._n_samples)
+        return np.flatnonzero((draws == 0) & (training.weight[: self._n_samples] > 0))
+
+    def _grow(
+        self, training: TrainingSet, pruner: Pruner | None, held: Ints | None, progress: Progress
+    ) -> list[Member]:
+        def grow_one(seed: int) -> tuple[Member, float]:
+            grown = grow_member(training, self._draw(seed), np.random.default_rng(seed))
+            member = [tree.nodes for tree in grown]
+            if pruner is not None:
+                rows = self._unseen(training, seed) if held is None else held
+                member = prune_member(training, grown, pruner, rows)
+            return member, np.fmax.reduce([tree.root_structurability for tree in grown])
+
+        results = []
+        for result in self._map(grow_one, self._seeds):
+            results.append(result)
+            progress(len(results), len(self._seeds))
+        self._warn_of_roots(training, np.array([structure for _, structure in results]))
+        return [member for member, _ in results]
+
+    def _warn_of_roots(self, training: TrainingSet, structurabilities: Floats) -> None:
+        """Say why, if the trees could not split or did so by next to nothing."""
+        measured = structurabilities[~np.isnan(structurabilities)]
+        if len(measured) == 0 and (cause := self._why_no_split(training)):
+            warnings.warn(f"No tree has a split, since {cause}.", stacklevel=4)
+        elif len(measured) and (typical := np.median(measured)) < COLLAPSED_STRUCTURABILITY:
+            warnings.warn(
+                f"The root's prototypes have nearly merged (structurability {typical:.4f}), as "
+                f"they do in many dimensions. Try a fuzzifier below {self.fuzzifier}.",
+                stacklevel=4,
+            )
+
+    def _why_no_split(self, training: TrainingSet) -> str | None:
+        if len(training.axes) == 0:
+            return "no column of X varies"
+        if self.n_clusters == 1:
+            return "n_clusters is 1"
+        if (n_rows := len(training.distinct)) < self.n_clusters:
+            return f"n_clusters is {self.n_clusters}, and there are only {n_rows} distinct rows"
+        if self.min_structurability > 0:
+            return f"none reached min_structurability={self.min_structurability}"
+        return None
+
+
+def _normalise(values: Floats) -> Floats:
+    return np.asarray(values / (values.sum() or 1.0))
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassSettings:
+    target_coding: str = "one-hot"
+    class_weight: str | dict[Any, float] | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CFuzzyTreeClassifier(ForestClassifier, ClassSettings, CFuzzyEstimator):
+    """A C-fuzzy decision tree (Pedrycz and Sosnowski) or, with `n_contexts`, a cluster-context one.
+
+    Each split clusters its rows by fuzzy c-means, and a row goes to the nearest prototype.
+    docs/cfuzzy.md describes the parameters.
+    """
+
+    # With no other trees to differ from, a lone tree should search harder.
+    n_draws: int = 32
+    max_features: str | int | float | None = 1.0
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CFuzzyTreeRegressor(ForestRegressor, CFuzzyEstimator):
+    """A `CFuzzyTreeClassifier` for numbers: a leaf gives its membership-weighted mean."""
+
+    n_draws: int = 32
+    max_features: str | int | float | None = 1.0
