@@ -23,6 +23,7 @@ from cfrf_formats.forest import Forest, Tree
 
 MAX_ENDS = 32  # leaves and cuts, one below the other
 MAX_LEVELS = 6
+MAX_PROTOTYPE_LEVELS = 4  # each of their branches takes several lines
 MAX_LEVELS_OF_A_WHOLE_TREE = 10
 MAX_BRANCHES = 24  # of one split
 WRAP = 34  # characters of a branch's condition on one line
@@ -78,7 +79,8 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
     """Open splits level by level while there is room. Parents come before their children."""
     n_leaves = _leaves_below(tree)
     fits = n_leaves[0] <= MAX_ENDS and tree.depth <= MAX_LEVELS_OF_A_WHOLE_TREE
-    last_level = tree.depth if fits else MAX_LEVELS
+    cut_level = MAX_LEVELS if tree.prototypes is None else MAX_PROTOTYPE_LEVELS
+    last_level = tree.depth if fits else cut_level
     boxes, n_ends = [Box(0, "")], 1
     waiting = deque([(0, boxes[0])])
     while waiting:

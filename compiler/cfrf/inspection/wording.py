@@ -186,7 +186,7 @@ def _points(forest: Forest, axes: NDArray[np.int64], points: NDArray[np.float32]
     spreads = np.ptp(points, axis=0).astype(np.float64)
     shown = np.argsort(-spreads, kind="stable")[: MAX_LISTED - 1]
     unseen = len(axes) - len(shown)
-    rest = f" (+{unseen:,} more)" if unseen else ""
+    rest = f", and {unseen:,} more" if unseen else ""
     return [
         ", ".join(_coordinate(forest, axes[i], float(point[i]), spreads[i]) for i in shown) + rest
         for point in points
