@@ -39,6 +39,10 @@ def _reals(rng, n, width):
     return rng.normal(size=(n, width))
 
 
+def _signs(rng, n, width):
+    return rng.choice([-1, 1], size=(n, width))
+
+
 def _low_bit(rng, n, width):
     return rng.integers(-8, 8, size=(n, width))
 
@@ -115,7 +119,7 @@ _RECIPES = {
     "votes": _VOTES,
     "shares": _SHARES,
     "weighted votes": {**_VOTES, "weighted": True},
-    "lead": {**_MEAN, "classes": (5, 9), "link": Link.LEAD, "leaves": lambda *a: _one_hot(a[0], a[1], 2) @ [-1, 1]},
+    "lead": {**_MEAN, "classes": (5, 9), "link": Link.LEAD, "leaves": _signs},
     "mean": _MEAN,
     "two targets": {**_MEAN, "n_outputs": 2},
     "sigmoid": {**_BOOSTED, "classes": (False, True), "link": Link.SIGMOID, "weighted": True},

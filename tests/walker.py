@@ -1,4 +1,4 @@
-"""The plainest possible reading of `Forest`, one row and one node at a time: the engines' oracle."""
+"""The plainest reading of `Forest`, one row and one node at a time: the engines' oracle."""
 
 import math
 
@@ -26,9 +26,9 @@ def walk(forest, rows):
 def _prepare(forest, row):
     row = row.astype(forest.precision)
     for j, column in enumerate(forest.columns):
-        if column.categories is not None and not math.isnan(row[j]):
-            if not (0 <= row[j] < len(column.categories) and row[j] % 1 == 0):
-                row[j] = np.nan if column.unknown == "missing" else len(column.categories)
+        known = column.categories
+        if known is not None and not math.isnan(row[j]) and row[j] not in range(len(known)):
+            row[j] = np.nan if column.unknown == "missing" else len(known)
         if (
             column.missing_range
             and column.missing_range[0] <= float(row[j]) <= column.missing_range[1]

@@ -9,7 +9,7 @@ from cfrf_runtime.model import predict_encoded
 from tests.random_forests import FAMILIES, awkward_rows, random_forest
 from tests.walker import walk
 
-ENGINES = ("numpy",)
+ENGINES = ("c", "numpy")
 
 
 def assert_agree(found, expected, tolerance):

@@ -8,7 +8,7 @@ import numpy as np
 
 from cfrf_runtime import layout
 from cfrf_runtime.columns import Label
-from cfrf_runtime.layout import Array, Flag, Kernel, Kind, Link
+from cfrf_runtime.layout import Array, Flag, Kernel, Kind, Link, Pool
 from cfrf_runtime.numpy_engine.image import Image
 from cfrf_runtime.schema import Schema
 
@@ -138,7 +138,8 @@ def _check_axes(image: Image) -> None:
     _require(image.axis_lists < image.n_axes, problem)
     for points in (fill, image.coordinates, image.anchors, image.tree_centre):
         _require(np.abs(points) <= layout.AXIS_LIMIT, problem)
-    _require((image.parameters >= 0) & (image.parameters <= layout.AXIS_LIMIT), problem)
+    sharpness, min_weight = image.parameters
+    _require(0 <= sharpness <= layout.AXIS_LIMIT and 0 <= min_weight < 1, problem)
 
 
 def _check_partitions(image: Image) -> None:
@@ -172,7 +173,8 @@ def _check_splits(image: Image) -> None:
         _require(n_children[fuzzy] == np.diff(image.crossover_start)[column[fuzzy]] + 1, problem)
     if np.any(blends := kind == Kind.BLEND):
         _require(np.flatnonzero(image.is_split)[blends] < image.n_trees, problem)
-        _require(len(image.anchors) > 0 and np.all(blends | (kind == Kind.PROTOTYPE)), problem)
+        _require(len(image.anchors) > 0 and image.field("pool") == Pool.SUM, problem)
+        _require(blends | (kind == Kind.PROTOTYPE), problem)
     _check_prototypes(image, np.flatnonzero((kind == Kind.PROTOTYPE) | (kind == Kind.OWA)), problem)
 
 

@@ -94,7 +94,7 @@ def _step(image: Image, rows: Prepared, visits: Visits) -> Visits:
             share[chosen] = find_shares(image, rows, _Branches(*(p[chosen] for p in branches)))
     child = image.first_child[branches.split] + branch
     moved = Visits(branches.row, visits.tree[visit], child, visits.weight[visit] * share)
-    return moved.take(moved.weight > (0 if image.is_crisp else image.parameters[1]))
+    return moved.take(moved.weight > image.parameters[1])
 
 
 class _Branches(NamedTuple):

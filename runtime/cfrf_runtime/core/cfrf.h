@@ -1,0 +1,130 @@
+/* The cfrf engine: C99, with no heap, no recursion and no I/O.
+ *
+ *     cfrf_model model;
+ *     if (cfrf_open(&model, file, file_size) != CFRF_OK) ...
+ *     label = cfrf_predict(&model, row, NULL, scratch);    model.scratch_size bytes, 8-aligned
+ *     cfrf_values(&model, scratch, values);                model.n_values numbers, if wanted
+ *
+ * Opening checks the whole model, so any bytes are safe to open, and predicting checks nothing.
+ * The model runs in place: its bytes must outlive it and stay as they are. Threads may share a
+ * model, each with its own scratch. Compile without -ffast-math. docs/format.md has the layout.
+ */
+#ifndef CFRF_H
+#define CFRF_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* With 0, all arithmetic is in float, and models that compare in float64 are refused. */
+#ifndef CFRF_FLOAT64
+#define CFRF_FLOAT64 1
+#endif
+
+/* The parts to compile in. A model that needs another is refused. */
+#ifndef CFRF_PARTS
+#define CFRF_PARTS 0xFFFFu
+#endif
+
+#ifndef CFRF_API
+#define CFRF_API extern
+#endif
+
+#if CFRF_FLOAT64
+typedef double cfrf_real;
+#else
+typedef float cfrf_real;
+#endif
+
+#ifdef __GNUC__
+typedef uint32_t __attribute__((may_alias)) cfrf_word;
+#else
+typedef uint32_t cfrf_word;
+#endif
+
+enum cfrf_part {
+    CFRF_THRESHOLDS = 1 << 0,
+    CFRF_CATEGORIES = 1 << 1,
+    CFRF_MISSING_RANGES = 1 << 2,
+    CFRF_AXES = 1 << 3,
+    CFRF_PROTOTYPES = 1 << 4,
+    CFRF_BLENDS = 1 << 5,
+    CFRF_OWA = 1 << 6,
+    CFRF_FUZZY_SETS = 1 << 7,
+    CFRF_FRACTIONS = 1 << 8, /* a missing value may go both ways */
+    CFRF_VOTES = 1 << 9,
+    CFRF_MINIMA = 1 << 10,
+    CFRF_MEDIANS = 1 << 11,
+    CFRF_SELECTION = 1 << 12
+};
+
+typedef enum {
+    CFRF_OK,
+    CFRF_NOT_A_MODEL,
+    CFRF_TOO_NEW,
+    CFRF_BAD_CHECKSUM,
+    CFRF_MISALIGNED,
+    CFRF_NOT_COMPILED_IN,
+    CFRF_TOO_LARGE,
+    CFRF_BAD_HEADER,
+    CFRF_BAD_ARRAY,
+    CFRF_BAD_SHAPE,
+    CFRF_BAD_LEAF,
+    CFRF_BAD_AXIS,
+    CFRF_BAD_PARTITION,
+    CFRF_BAD_SPLIT
+} cfrf_status;
+
+enum { CFRF_N_ARRAYS = 31, CFRF_N_BUFFERS = 12 };
+
+typedef struct {
+    const cfrf_word *words;
+    uint32_t count; /* 0 if the array is absent */
+    uint32_t width; /* in bits */
+} cfrf_array;
+
+typedef struct {
+    uint32_t n_columns;
+    uint32_t n_values;      /* classes, or regression targets */
+    uint32_t n_memberships; /* fuzzy sets of all columns; 0 unless the model is fuzzy */
+    uint32_t is_classifier;
+    uint32_t scratch_size;
+    uint32_t parts;
+
+    /* The rest is the engine's own. */
+    uint32_t flags, n_outputs, leaf_width, n_trees, n_splits, depth;
+    int64_t entry_floor;
+    cfrf_real divisor;
+    cfrf_real total_weight;
+    uint32_t buffer_at[CFRF_N_BUFFERS];
+    cfrf_array arrays[CFRF_N_ARRAYS];
+} cfrf_model;
+
+#ifndef CFRF_PREDICT_ONLY
+/* Open a whole .cfrf file, which must start at a multiple of 4 bytes. */
+CFRF_API cfrf_status cfrf_open(cfrf_model *model, const void *file, size_t size);
+
+/* Open the image alone, without the file's checksum. */
+CFRF_API cfrf_status cfrf_open_image(cfrf_model *model, const void *image, size_t size);
+
+CFRF_API const char *cfrf_status_text(cfrf_status status);
+#endif
+
+/* Score one row of n_columns numbers, and return its class (0 for a regressor).
+ *
+ * NaN is a missing value. A category is its code; any other number there is an unknown category.
+ * `memberships` is NULL, or n_memberships degrees that stand in for those of the row's values. */
+CFRF_API uint32_t cfrf_predict(const cfrf_model *model, const cfrf_real *row,
+                               const float *memberships, void *scratch);
+
+/* Write the probabilities, or the regression values, of the row last scored in `scratch`. */
+CFRF_API void cfrf_values(const cfrf_model *model, void *scratch, cfrf_real *values);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

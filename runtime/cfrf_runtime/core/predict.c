@@ -1,0 +1,99 @@
+/* A row's label and values. A plain sum is kept in integers, so the order of trees is irrelevant
+ * and a label needs no floating-point arithmetic beyond the comparisons. */
+#include "image.h"
+
+static void sum_leaves(const cfrf_model *model, void *scratch, uint64_t *totals)
+{
+    for (uint32_t output = 0; output < model->n_outputs; output++)
+        totals[output] = output_bias(model, output);
+    for (uint32_t tree = 0; tree < model->n_trees; tree++) {
+        const uint32_t row = get_index(model, LEAF_ROW, cfrf_find_leaf(model, scratch, tree));
+        const uint32_t weight = tree_weight(model, tree), end = entry_start(model, row + 1);
+        uint64_t *outputs = totals + get(model, TREE_OUTPUT, tree);
+        for (uint32_t entry = entry_start(model, row); entry < end; entry++)
+            outputs[entry_output(model, entry)] += weight * entry_value(model, entry);
+    }
+}
+
+uint32_t cfrf_label_of_totals(const cfrf_model *model, const uint64_t *totals)
+{
+    int64_t largest = (int64_t)totals[0];
+    uint32_t best = 0;
+    if (model->n_values > model->n_outputs)
+        return HAS(model, FLAG_ZERO_IS_SECOND) ? largest >= 0 : largest > 0;
+    for (uint32_t output = 1; output < model->n_outputs; output++) {
+        const int is_larger = (int64_t)totals[output] > largest;
+        best = is_larger ? output : best;
+        largest = is_larger ? (int64_t)totals[output] : largest;
+    }
+    return model->is_classifier ? best : 0;
+}
+
+uint32_t cfrf_predict(const cfrf_model *model, const cfrf_real *row, const float *memberships,
+                      void *scratch)
+{
+    cfrf_prepare(model, row, memberships, scratch);
+    if (USES(model, PARTS_NOT_PLAIN))
+        return cfrf_combine(model, scratch, NULL);
+    sum_leaves(model, scratch, BUFFER(uint64_t, TOTALS));
+    return cfrf_label_of_totals(model, BUFFER(uint64_t, TOTALS));
+}
+
+static void normalise(cfrf_real *values, uint32_t count)
+{
+    cfrf_real total = 0;
+    for (uint32_t i = 0; i < count; i++)
+        total += values[i];
+    for (uint32_t i = 0; i < count; i++)
+        values[i] = total > 0 ? values[i] / total : 1 / (cfrf_real)count;
+}
+
+static void softmax(cfrf_real *values, uint32_t count, cfrf_real divisor)
+{
+    cfrf_real largest = values[0];
+    for (uint32_t i = 1; i < count; i++)
+        largest = values[i] > largest ? values[i] : largest;
+    for (uint32_t i = 0; i < count; i++)
+        values[i] = real_exp((values[i] - largest) / divisor);
+    normalise(values, count);
+}
+
+static cfrf_real link_one(const cfrf_model *model, cfrf_real total, cfrf_real divisor)
+{
+    const cfrf_real score = total / divisor;
+    switch (LINK(model)) {
+    case LINK_SIGMOID: return 1 / (1 + real_exp(-score));
+    case LINK_EXP: return real_exp(score);
+    case LINK_SIGNED_SQUARE: return score < 0 ? -score * score : score * score;
+    case LINK_LEAD: return (divisor + total) / (2 * divisor);
+    default: return score;
+    }
+}
+
+/* Turn totals, over trees of this `weight`, into values in place. */
+void cfrf_link(const cfrf_model *model, cfrf_real weight, cfrf_real *values)
+{
+    const int averages = HAS(model, FLAG_AVERAGE) && !HAS(model, FLAG_MEDIAN) && weight > 0;
+    const cfrf_real divisor = averages ? model->divisor * weight : model->divisor;
+    if (model->n_values > model->n_outputs) {
+        values[1] = values[0];
+        values[0] = -values[0];
+    }
+    if (LINK(model) == LINK_NORMALISE)
+        normalise(values, model->n_values);
+    else if (LINK(model) == LINK_SOFTMAX)
+        softmax(values, model->n_values, divisor);
+    else
+        for (uint32_t i = 0; i < model->n_values; i++)
+            values[i] = link_one(model, values[i], divisor);
+}
+
+void cfrf_values(const cfrf_model *model, void *scratch, cfrf_real *values)
+{
+    const int is_plain = !USES(model, PARTS_NOT_PLAIN);
+    const cfrf_real *scores = BUFFER(cfrf_real, SCORES);
+    for (uint32_t output = 0; output < model->n_outputs; output++)
+        values[output] =
+            is_plain ? (cfrf_real)(int64_t)BUFFER(uint64_t, TOTALS)[output] : scores[output];
+    cfrf_link(model, is_plain ? model->total_weight : scores[model->n_outputs], values);
+}

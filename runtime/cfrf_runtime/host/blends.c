@@ -1,0 +1,195 @@
+/* Trees whose leaves are blended by the row's distance to their anchors: context trees, and
+ * distilled prototypes, whose anchors all count for every row and are measured in vectors. */
+#include "host.h"
+
+enum { GROUP = 32 }; /* anchors measured together: enough independent sums to hide their latency */
+
+struct blender {
+    const cfrf_model *model;
+    bool use_avx2;
+    uint32_t n_axes, n_branches;
+    uint32_t *first_branch; /* for each tree, and for the end */
+    uint32_t *leaf_row;
+    walker *subtrees; /* NULL if every branch is a leaf: then `anchors` is by group, then by axis */
+    float *anchors;
+};
+
+static size_t padded_branches(const blender *self)
+{
+    return round_up(self->n_branches, GROUP);
+}
+
+size_t blends_scratch_size(const blender *self)
+{
+    return 3 * padded_branches(self) * sizeof(uint32_t);
+}
+
+ALWAYS_INLINE void measure_all(const blender *self, const float *point, float *restrict distances)
+{
+    const float *anchors = self->anchors;
+    for (size_t first = 0; first < self->n_branches; first += GROUP) {
+        float sums[GROUP] = {0};
+        for (size_t axis = 0; axis < self->n_axes; axis++, anchors += GROUP)
+            for (size_t lane = 0; lane < GROUP; lane++)
+                sums[lane] += (point[axis] - anchors[lane]) * (point[axis] - anchors[lane]);
+        memcpy(distances + first, sums, sizeof sums);
+    }
+}
+
+static void measure_reached(const blender *self, const float *point, const uint32_t *leaves,
+                            float *distances)
+{
+    for (size_t branch = 0; branch < self->n_branches; branch++) {
+        const float *anchor = self->anchors + (size_t)leaves[branch] * self->n_axes;
+        float sum = 0;
+        for (size_t axis = 0; axis < self->n_axes; axis++)
+            sum += (point[axis] - anchor[axis]) * (point[axis] - anchor[axis]);
+        distances[branch] = sum;
+    }
+}
+
+/* exp(-x) for x from 0 to MAX_EXPONENT, to float precision, in a form that vectorises. */
+ALWAYS_INLINE float decay(float x)
+{
+    const int32_t halvings = (int32_t)(x * 1.44269504f + 0.5f);
+    /* ln 2 in two parts, the first short enough for its product to be exact. */
+    const float r = ((float)halvings * 0.693359375f - x) - (float)halvings * 2.12194440e-4f;
+    const int32_t power_bits = (127 - halvings) << 23;
+    float power, series = 1 / 5040.0f;
+    memcpy(&power, &power_bits, sizeof power);
+    series = (((series * r + 1 / 720.0f) * r + 1 / 120.0f) * r + 1 / 24.0f) * r + 1 / 6.0f;
+    return (((series * r + 0.5f) * r + 1) * r + 1) * power;
+}
+
+/* Non-negative floats order as their bits do, and integer minima vectorise. */
+ALWAYS_INLINE float lesser(float a, float b)
+{
+    int32_t a_bits, b_bits;
+    memcpy(&a_bits, &a, sizeof a);
+    memcpy(&b_bits, &b, sizeof b);
+    a_bits = a_bits < b_bits ? a_bits : b_bits;
+    memcpy(&a, &a_bits, sizeof a);
+    return a;
+}
+
+ALWAYS_INLINE float least_of(const float *distances, size_t count)
+{
+    int32_t least = INT32_MAX, bits;
+    for (size_t i = 0; i < count; i++) {
+        memcpy(&bits, distances + i, sizeof bits);
+        least = bits < least ? bits : least;
+    }
+    float distance;
+    memcpy(&distance, &least, sizeof distance);
+    return distance;
+}
+
+/* Turn distances into memberships in place, that of the nearest being 1. */
+ALWAYS_INLINE void weigh(const cfrf_model *model, float *distances, size_t count)
+{
+    const float least = least_of(distances, count);
+    const float sharpness = get_float(model, PARAMETERS, SHARPNESS) + 0.0f;
+    if (KERNEL(model) == KERNEL_SOFTMAX) {
+        for (size_t i = 0; i < count; i++)
+            distances[i] = decay(lesser(sharpness * (distances[i] - least), MAX_EXPONENT + 1));
+        return;
+    }
+    bool has_met_nearest = false;
+    for (size_t i = 0; i < count; i++) {
+        const bool is_nearest = distances[i] == least && !has_met_nearest;
+        has_met_nearest |= is_nearest;
+        distances[i] = is_nearest ? 1 : (float)cfrf_membership(model, distances[i], least);
+    }
+}
+
+ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const float *point,
+                        uint32_t *scratch, double *vectors)
+{
+    const cfrf_model *model = self->model;
+    uint32_t *reached = scratch;
+    float *weights = (float *)(scratch + 2 * padded_branches(self));
+    if (self->subtrees) {
+        self->subtrees->walk_forest(self->subtrees, point, reached);
+        measure_reached(self, point, reached, weights);
+    } else {
+        measure_all(self, point, weights);
+    }
+    for (uint32_t tree = 0; tree < model->n_trees; tree++, vectors += model->n_outputs) {
+        const uint32_t first = self->first_branch[tree], end = self->first_branch[tree + 1];
+        uint32_t n_kept = first;
+        double total = 0;
+        weigh(model, weights + first, end - first);
+        for (uint32_t branch = first; branch < end; branch++) {
+            const float weight = weights[branch];
+            reached[n_kept] = self->subtrees ? reached[branch] : branch;
+            weights[n_kept] = weight;
+            n_kept += weight > 9e-14f; /* exp(-MAX_EXPONENT) */
+        }
+        for (uint32_t i = first; i < n_kept; i++) {
+            reached[i] = self->leaf_row[reached[i]];
+            total += weights[i];
+        }
+        leaves_add_weighted(table, tree, reached + first, weights + first, n_kept - first, vectors);
+        for (uint32_t output = 0; output < model->n_outputs; output++)
+            vectors[output] /= total;
+    }
+}
+
+WITH_AVX2 static void pool_avx2(const blender *self, const leaf_table *table, const float *point,
+                                uint32_t *scratch, double *vectors)
+{
+    pool(self, table, point, scratch, vectors);
+}
+
+void blends_pool(const blender *self, const leaf_table *table, const float *point, void *scratch,
+                 double *vectors)
+{
+    if (self->use_avx2)
+        pool_avx2(self, table, point, scratch, vectors);
+    else
+        pool(self, table, point, scratch, vectors);
+}
+
+/* A tree with another kind of root counts as a blend of one branch. */
+static uint32_t list_branches(const cfrf_model *model, blender *self, uint32_t *branches)
+{
+    uint32_t count = 0;
+    for (uint32_t tree = 0; tree < model->n_trees; tree++) {
+        const uint32_t split = splits_before(model, tree);
+        const uint32_t first = is_blend(model, tree) ? first_child(model, split) : tree;
+        const uint32_t end = is_blend(model, tree) ? first_child(model, split + 1) : tree + 1;
+        for (uint32_t branch = first; branch < end; branch++)
+            branches[count++] = branch;
+        self->first_branch[tree + 1] = count;
+    }
+    return count;
+}
+
+blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2)
+{
+    const uint32_t n_leaves = COUNT(model, IS_SPLIT) - model->n_splits;
+    const uint32_t n_axes = COUNT(model, AXIS_COLUMN);
+    /* Then the roots are all the splits, and branch i is leaf i. */
+    const bool is_flat = !USES(model, CFRF_PROTOTYPES) && model->n_splits == model->n_trees;
+    blender *self = TAKE(memory, blender, 1);
+    uint32_t *branches = TAKE(memory, uint32_t, n_leaves);
+    if (memory->failed || !(self->first_branch = TAKE(memory, uint32_t, model->n_trees + 1)) ||
+        !(self->leaf_row = TAKE(memory, uint32_t, n_leaves)) ||
+        !(self->anchors = TAKE(memory, float, round_up(n_leaves, GROUP) * n_axes)))
+        return NULL;
+    self->model = model;
+    self->use_avx2 = use_avx2;
+    self->n_axes = n_axes;
+    self->n_branches = list_branches(model, self, branches);
+    for (uint32_t leaf = 0; leaf < n_leaves; leaf++) {
+        self->leaf_row[leaf] = get_index(model, LEAF_ROW, leaf);
+        for (uint32_t axis = 0; axis < n_axes; axis++) {
+            const uint32_t stored = leaf * n_axes + axis;
+            const size_t grouped = ((size_t)leaf / GROUP * n_axes + axis) * GROUP + leaf % GROUP;
+            self->anchors[is_flat ? grouped : stored] = get_coordinate(model, ANCHORS, stored);
+        }
+    }
+    if (!is_flat)
+        self->subtrees = prototypes_expand(model, memory, branches, self->n_branches, false);
+    return is_flat || self->subtrees ? self : NULL;
+}

@@ -1,0 +1,98 @@
+/* The host's fast paths. At load, an image is expanded into whatever layout is fastest; a model
+ * that fits none runs on the portable core. Every path gives the core's answers. */
+#ifndef CFRF_HOST_H
+#define CFRF_HOST_H
+
+#include "../core/image.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+/* A function is compiled a second time for AVX2 by inlining it into a WITH_AVX2 wrapper. */
+#if defined(__GNUC__) && defined(__x86_64__)
+#define WITH_AVX2 __attribute__((target("avx2")))
+#define HAS_AVX2() __builtin_cpu_supports("avx2")
+#else
+#define WITH_AVX2
+#define HAS_AVX2() false
+#endif
+
+#ifdef __GNUC__
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#else
+#define ALWAYS_INLINE static __forceinline
+#endif
+
+/* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
+enum { LANES = 8, MAX_BLOCK_ROWS = 256 };
+
+/* Everything that a plan allocates, freed together. After one failure, `failed` stays set. */
+typedef struct {
+    void **blocks;
+    size_t count;
+    bool failed;
+} arena;
+
+void *arena_take(arena *memory, size_t count, size_t size); /* zeroed, or NULL */
+void arena_free(arena *memory);
+#define TAKE(memory, type, count) ((type *)arena_take(memory, count, sizeof(type)))
+
+/* leaves.c. A walk ends at a row of the leaf table. */
+typedef struct leaf_table leaf_table;
+leaf_table *leaves_expand(const cfrf_model *model, arena *memory, bool use_avx2);
+void leaves_start(const leaf_table *table, size_t n_rows, uint64_t *totals);
+void leaves_add_forest(const leaf_table *table, const uint32_t *reached, uint64_t *totals);
+void leaves_add_tree(const leaf_table *table, uint32_t tree, const uint32_t *reached,
+                     size_t n_rows, uint64_t *totals);
+void leaves_add_weighted(const leaf_table *table, uint32_t tree, const uint32_t *reached,
+                         const float *weights, size_t n_leaves, double *vector);
+
+/* A way to find crisp trees' leaves. Rows are first turned into `keys` of its own form. */
+typedef struct walker walker;
+struct walker {
+    size_t key_bytes; /* for one row */
+    void (*make_keys)(const walker *, const double *rows, size_t n_rows, void *scratch, void *keys);
+    /* One row through every tree. `reached` has room for a multiple of LANES, twice over. */
+    void (*walk_forest)(const walker *, const void *keys, uint32_t *reached);
+    /* A block of rows through one tree, with the same room. */
+    void (*walk_tree)(const walker *, uint32_t tree, const void *keys, size_t n_rows,
+                      uint32_t *reached);
+};
+
+/* thresholds.c and prototypes.c. NULL if the model does not fit the layout. */
+walker *thresholds_expand(const cfrf_model *model, arena *memory);
+walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t *roots,
+                          uint32_t n_roots, bool ends_at_leaf_row);
+
+/* blends.c */
+typedef struct blender blender;
+blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2);
+size_t blends_scratch_size(const blender *blends);
+void blends_pool(const blender *blends, const leaf_table *leaves, const float *point, void *scratch,
+                 double *vectors);
+
+/* plan.c */
+typedef struct {
+    cfrf_model model;
+    arena memory;
+    leaf_table *leaves;
+    walker *walker;
+    blender *blends;
+    const char *path; /* its name, for tests and benchmarks */
+    size_t block_rows;
+} plan;
+
+typedef enum { PORTABLE_ONLY, WITHOUT_AVX2, FASTEST } plan_level;
+
+void plan_expand(plan *plan, plan_level level); /* after cfrf_open_image() on its model */
+size_t plan_scratch_size(const plan *plan, size_t n_rows);
+/* Score up to block_rows rows, which it may overwrite. `memberships` and `values` may be NULL. */
+void plan_predict(const plan *plan, double *rows, const float *memberships, size_t n_rows,
+                  void *scratch, int32_t *labels, double *values);
+
+static inline size_t round_up(size_t count, size_t multiple)
+{
+    return (count + multiple - 1) / multiple * multiple;
+}
+
+#endif

@@ -1,0 +1,35 @@
+/* Every threshold and category test as one comparison: go right if keys[slot] > bound.
+ *
+ * A number column has two slots, for tests that send a missing value left and right. Its key is a
+ * float32's bits in rising order, or a float64's rank among the column's thresholds. A category
+ * test has a slot of its own, holding 0 or 1. Slot 0 is always 0, so that a leaf stays put. */
+#ifndef CFRF_KEYS_H
+#define CFRF_KEYS_H
+
+#include "host.h"
+
+typedef struct {
+    uint32_t bound, slot;
+} key_test;
+
+typedef struct {
+    uint32_t column, first_slot;
+    uint32_t count;     /* of distinct float64 thresholds, or of category tests */
+    uint32_t n_codes;   /* 0 for numbers */
+    double *thresholds; /* rising */
+    uint8_t *sides;     /* each test's side, for each code and then for a missing value */
+} key_column;
+
+typedef struct {
+    uint32_t n_columns, n_slots, n_numbers, n_categories;
+    bool ranks;
+    key_column *numbers, *categories;
+} key_maker;
+
+/* Fill `tests`, which has an entry for each of the image's. False if the slots are too many. */
+bool keys_expand(const cfrf_model *model, arena *memory, key_maker *maker, key_test *tests);
+
+/* One row's keys lie side by side. A block's lie in groups of LANES rows, slot by slot. */
+void keys_make(const key_maker *maker, const double *rows, size_t n_rows, uint32_t *keys);
+
+#endif

@@ -1,0 +1,149 @@
+/* Choose a model's path at load, and take rows down it. */
+#include "host.h"
+
+enum { BLOCK_BYTES = 1 << 17 };
+
+void *arena_take(arena *memory, size_t count, size_t size)
+{
+    void **blocks = realloc(memory->blocks, (memory->count + 1) * sizeof *blocks);
+    void *block = blocks ? calloc(count + 1, size) : NULL;
+    if (blocks)
+        memory->blocks = blocks;
+    if (block)
+        blocks[memory->count++] = block;
+    memory->failed |= !block;
+    return block;
+}
+
+void arena_free(arena *memory)
+{
+    while (memory->count)
+        free(memory->blocks[--memory->count]);
+    free(memory->blocks);
+    memory->blocks = NULL;
+}
+
+static const char *expand(plan *plan, bool use_avx2)
+{
+    const cfrf_model *model = &plan->model;
+    if (USES(model, CFRF_OWA | CFRF_FUZZY_SETS | CFRF_FRACTIONS))
+        return NULL;
+    plan->leaves = leaves_expand(model, &plan->memory, use_avx2);
+    if (USES(model, CFRF_BLENDS))
+        return (plan->blends = blends_expand(model, &plan->memory, use_avx2)) ? "blends" : NULL;
+    if (!USES(model, CFRF_PROTOTYPES))
+        return (plan->walker = thresholds_expand(model, &plan->memory)) ? "thresholds" : NULL;
+    plan->walker = prototypes_expand(model, &plan->memory, NULL, model->n_trees, true);
+    return plan->walker ? "prototypes" : NULL;
+}
+
+void plan_expand(plan *plan, plan_level level)
+{
+    const cfrf_model *model = &plan->model;
+    plan->path = level == PORTABLE_ONLY ? NULL : expand(plan, level == FASTEST && HAS_AVX2());
+    if (!plan->path || plan->memory.failed) {
+        arena_free(&plan->memory);
+        plan->leaves = NULL, plan->walker = NULL, plan->blends = NULL;
+        plan->path = "portable";
+    }
+    const size_t row_bytes = 8 * (size_t)(model->n_columns + model->n_outputs) +
+                             (plan->walker ? plan->walker->key_bytes : 0);
+    const size_t fitting = round_up(BLOCK_BYTES / row_bytes + 1, LANES);
+    plan->block_rows = fitting < MAX_BLOCK_ROWS ? fitting : MAX_BLOCK_ROWS;
+}
+
+/* Where each buffer starts in the scratch, after the core's own. */
+typedef struct {
+    size_t sums, keys, reached, end;
+} offsets;
+
+static offsets lay_out(const plan *plan, size_t n_rows)
+{
+    const cfrf_model *model = &plan->model;
+    const size_t n_keyed = n_rows == 1 ? 1 : round_up(n_rows, LANES);
+    const size_t n_sums = USES(model, PARTS_NOT_PLAIN) ? model->n_trees : n_rows;
+    const size_t n_walks = round_up(n_rows > model->n_trees ? n_rows : model->n_trees, LANES);
+    offsets at;
+    at.sums = round_up(model->scratch_size, 8);
+    at.keys = at.sums + (plan->leaves ? 8 * n_sums * model->n_outputs : 0);
+    at.reached = at.keys + (plan->walker ? n_keyed * plan->walker->key_bytes : 0);
+    at.end = at.reached + (plan->blends ? blends_scratch_size(plan->blends) : 8 * n_walks);
+    return at;
+}
+
+size_t plan_scratch_size(const plan *plan, size_t n_rows)
+{
+    return lay_out(plan, n_rows).end;
+}
+
+static void predict_plain_sums(const plan *plan, double *rows, size_t n_rows, char *scratch,
+                               int32_t *labels, double *values)
+{
+    const cfrf_model *model = &plan->model;
+    const walker *walker = plan->walker;
+    const offsets at = lay_out(plan, n_rows);
+    uint64_t *totals = (uint64_t *)(scratch + at.sums);
+    uint32_t *reached = (uint32_t *)(scratch + at.reached);
+    if (USES(model, CFRF_CATEGORIES | CFRF_MISSING_RANGES))
+        for (double *row = rows; row < rows + n_rows * model->n_columns; row += model->n_columns)
+            cfrf_clean_row(model, row, row);
+    walker->make_keys(walker, rows, n_rows, scratch, scratch + at.keys);
+    leaves_start(plan->leaves, n_rows, totals);
+    if (n_rows == 1) {
+        walker->walk_forest(walker, scratch + at.keys, reached);
+        leaves_add_forest(plan->leaves, reached, totals);
+    }
+    for (uint32_t tree = 0; n_rows > 1 && tree < model->n_trees; tree++) {
+        walker->walk_tree(walker, tree, scratch + at.keys, n_rows, reached);
+        leaves_add_tree(plan->leaves, tree, reached, n_rows, totals);
+    }
+    for (size_t row = 0; row < n_rows; row++, totals += model->n_outputs) {
+        labels[row] = (int32_t)cfrf_label_of_totals(model, totals);
+        if (!values)
+            continue;
+        for (uint32_t output = 0; output < model->n_outputs; output++)
+            values[output] = (double)(int64_t)totals[output];
+        cfrf_link(model, model->total_weight, values);
+        values += model->n_values;
+    }
+}
+
+/* The host finds each tree's vector, and the core combines them. */
+static uint32_t predict_combined(const plan *plan, const double *row, char *scratch)
+{
+    const cfrf_model *model = &plan->model;
+    const offsets at = lay_out(plan, 1);
+    double *vectors = (double *)(scratch + at.sums);
+    uint32_t *reached = (uint32_t *)(scratch + at.reached);
+    cfrf_prepare(model, row, NULL, scratch);
+    memset(vectors, 0, at.keys - at.sums);
+    if (plan->blends) {
+        blends_pool(plan->blends, plan->leaves, BUFFER(float, POINT), reached, vectors);
+        return cfrf_combine(model, scratch, vectors);
+    }
+    const float whole = 1;
+    plan->walker->make_keys(plan->walker, BUFFER(double, ROW), 1, scratch, scratch + at.keys);
+    plan->walker->walk_forest(plan->walker, scratch + at.keys, reached);
+    for (uint32_t tree = 0; tree < model->n_trees; tree++)
+        leaves_add_weighted(plan->leaves, tree, reached + tree, &whole, 1,
+                            vectors + tree * model->n_outputs);
+    return cfrf_combine(model, scratch, vectors);
+}
+
+void plan_predict(const plan *plan, double *rows, const float *memberships, size_t n_rows,
+                  void *scratch, int32_t *labels, double *values)
+{
+    const cfrf_model *model = &plan->model;
+    if (plan->walker && !USES(model, PARTS_NOT_PLAIN)) {
+        predict_plain_sums(plan, rows, n_rows, scratch, labels, values);
+        return;
+    }
+    for (size_t i = 0; i < n_rows; i++) {
+        const double *row = rows + i * model->n_columns;
+        const float *given = memberships ? memberships + i * model->n_memberships : NULL;
+        labels[i] = (int32_t)(plan->leaves ? predict_combined(plan, row, scratch)
+                                           : cfrf_predict(model, row, given, scratch));
+        if (values)
+            cfrf_values(model, scratch, values + i * model->n_values);
+    }
+}

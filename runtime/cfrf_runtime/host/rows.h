@@ -1,0 +1,38 @@
+/* From Python objects to encoded rows. Ordinary rows are read here. Anything else, and every
+ * mistake, is left to the schema's encode_row(), so that the rules and messages live in Python. */
+#ifndef CFRF_ROWS_H
+#define CFRF_ROWS_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct {
+    PyObject *name;
+    PyObject *codes; /* a dict from category to code; NULL for a number column */
+    uint32_t n_codes;
+    bool allows_missing, is_ignored;
+} row_column;
+
+typedef struct {
+    Py_ssize_t n_columns;
+    row_column *columns;
+    bool takes_any_numbers;
+    PyObject *encode_row;
+} row_reader;
+
+/* Those that return int give 0, or -1 with an exception set. */
+int rows_open(row_reader *reader, PyObject *schema);
+void rows_close(row_reader *reader);
+
+/* As above, but 1 if encode_row() gave `n_memberships` more numbers, for a row of imprecise values. */
+int rows_read(const row_reader *reader, PyObject *row, double *encoded, float *memberships,
+              Py_ssize_t n_memberships);
+
+/* Copy numbers of any native type and stride. False if `format` is not one. Needs no GIL. */
+bool rows_copy_numbers(const char *format, const char *data, Py_ssize_t stride, Py_ssize_t count,
+                       double *numbers);
+
+#endif
