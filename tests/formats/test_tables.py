@@ -71,6 +71,7 @@ SAVED = {
     "spellings of missing": lines(HEADER, *BODY[:2], "#n/a,blue,45000.5", "7,null,8"),
     "thousands commas": CLEAN.replace("1200", '"1,200"').replace("45000", "45 000"),
     "thousands points": "size;shade;mass\n1,5;pale red;1.200\n-,25;blue;3\n;blue;45.000,5\n7;;8",
+    "thousands spaces": "size;shade;mass\n1,5;pale red;1 200,000\n-,25;blue;3\n;blue;45000,5\n7;;8",
     "typography": CLEAN.replace("-0.25", "(0.25)").replace("1200", "$\uff11200"),
     "ARFF": ARFF,
 }
@@ -241,11 +242,18 @@ def test_unknown_categories_and_skipped_rows_are_reported(read):
         "id,a,b\n7,1.5,2\n9,3,4\n",
         "1.5,2,no\n3,4,yes\n",
         "yes,1.5,2\nno,3,4\n",
+        "a,b,note\n1.5,2,new\n3,4,old\n",
+        "Source,lab\nDate,today\n\na,b\n1.5,2\n3,4\n",
         "a,target,b\n1.5,0,2\n3,1,4\n",
     ],
 )
 def test_a_model_without_names_reads_by_position(read, content):
     assert read(content, bare(2), classes=("no", "yes")).rows.tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_aligned_numbers_before_a_tab(read):
+    rows = read('18.0   8   307.0   130\t"a b"\n15.0   8   350.0   165\t"c"\n', bare(4)).rows
+    assert rows.tolist() == [[18, 8, 307, 130], [15, 8, 350, 165]]
 
 
 def test_a_spare_column_is_not_guessed(read):

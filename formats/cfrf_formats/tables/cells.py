@@ -26,10 +26,10 @@ _TYPOGRAPHY = str.maketrans("−–\uff0d\uff0e\uff0c\u2019\xa0\u202f\u2009", "-
 _OTHER_MARK = {".": ",", ",": "."}
 _WITH_DECIMAL = {
     mark: re.compile(
-        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{group}' ]\d{{3}})+)"
+        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}(?P<g>[{other}' ])\d{{3}}((?P=g)\d{{3}})*)"
         rf"([{mark}]\d*)?([eE][+-]?\d+)?"
     )
-    for mark, group in _OTHER_MARK.items()
+    for mark, other in _OTHER_MARK.items()
 }
 
 

@@ -21,7 +21,10 @@ def convert(
         try:
             values[code] = how(text)
         except CellError as error:
-            raise table.cell_error(lines[texts.first_row(code)], position, str(error)) from None
+            line = lines[texts.first_row(code)]
+            is_doubtful = line == table.doubtful_line and not any(map(str.isdigit, text))
+            advice = f" If this line holds the names, pass --header {line}." * bool(is_doubtful)
+            raise table.cell_error(line, position, f"{error}{advice}") from None
     return values[texts.codes]
 
 

@@ -25,7 +25,14 @@ def open_delimited(source: Lines, first: Block, options: Options, expected: Expe
     body = _Body(source, layout, notation)
     chunks = body.chunks(first.from_line(layout.first_line))
     return Table(
-        source.name, layout.header, layout.width, layout.sample, notation, chunks, layout.notices
+        source.name,
+        layout.header,
+        layout.width,
+        layout.sample,
+        notation,
+        chunks,
+        layout.notices,
+        doubtful_line=layout.first_line if options.header is None else None,
     )
 
 

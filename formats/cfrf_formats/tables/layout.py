@@ -15,6 +15,7 @@ from cfrf_formats.tables.table import SAMPLE_ROWS, Expected, Options, TableError
 #: On a tie the earlier wins: the others seldom stand inside a value, as a comma does.
 _SEPARATORS = "\t;|,"
 _SAMPLE_FIELDS = 50_000
+_MAX_TITLES = 100
 _SEPARATOR_LINE = re.compile(r'"?sep=([\t;|,])"?[\t;|,]*\n', re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[]\D.*[)\]]|[%°$€£-]|°[cfk]|units?|years?|days?|hours?|min|sec|deg|pcs|ppm|rpm|bar|usd|eur"
@@ -85,7 +86,7 @@ class _Split:
             if n_fields > _SAMPLE_FIELDS and len(self.records) > 20:
                 break
         widths = [len(record.fields) for record in self.records]
-        later = Counter(widths[(len(widths) - 1) // 2 :])
+        later = Counter(reversed(widths[(len(widths) - 1) // 2 :]))
         self.width = max(later, key=lambda width: (later[width], widths.count(width)), default=0)
         self.rows = [record.fields for record in self.records if len(record.fields) == self.width]
         self.is_even = bool(widths) and set(widths[widths.index(self.width) :]) == {self.width}
@@ -95,10 +96,10 @@ class _Split:
             for record in self.records
         ]
 
-    def merit(self) -> tuple[int, int, float]:
+    def merit(self) -> tuple[int, int, int]:
         cells = [cell for row in self.rows[-10:] for cell in row]
-        numbers = sum(map(looks_like_number, cells)) / len(cells)
-        return max(self.n_names), len(self.rows), numbers
+        n_numbers = sum(looks_like_number(cell) or _is_no_number(cell) for cell in cells)
+        return max(self.n_names), len(self.rows), n_numbers
 
 
 def _names(record: Record, separator: str) -> list[str]:
@@ -118,34 +119,34 @@ def _best_split(block: Block, expected: Expected) -> _Split:
         return lone
     if (best is None or best.separator in "\t,") and re.search("[ \t]", block.text):
         spaced = _Split(block, SPACES, expected)
-        if spaced.width > 1 and (best is None or _is_aligned(spaced, best)):
+        if spaced.width > 1 and (best is None or _is_aligned(block, spaced, best)):
             return spaced
     return best or lone
 
 
 def _is_one_column(block: Block, best: _Split | None, expected: Expected) -> bool:
-    first, *below = [key for line in block.lines() if (key := name_key(line).strip('"'))] or [""]
+    keys = [key for line in block.lines() if (key := name_key(line).strip('"'))] or [""]
+    first, *below = keys[next((i for i, key in enumerate(keys) if key in expected.names), 0) :]
     if first in expected.names and best is None:
         return True
     is_known = first in expected.names or first in expected.categories
-    return (
-        (is_known or not re.search("[ ;|,]", first))
-        and all(
-            key in expected.categories or looks_like_number(key) or _is_no_number(key)
-            for key in below
-        )
-        and not (best and looks_like_number(first))
+    return (is_known or not re.search("[ ;|,]", first)) and all(
+        key in expected.categories or looks_like_number(key) or _is_no_number(key) for key in below
     )
 
 
-def _is_aligned(spaced: _Split, best: _Split) -> bool:
+def _is_aligned(block: Block, spaced: _Split, best: _Split) -> bool:
     """Whether spaces part the fields, and commas are decimal marks or tabs mere padding."""
     if max(spaced.n_names) != max(best.n_names):
         return max(spaced.n_names) > max(best.n_names) and spaced.is_even
     if best.separator == "\t":
-        return spaced.is_even and not best.is_even
-    cells = [cell for row in spaced.rows for cell in row if "," in cell]
-    return bool(cells) and all(looks_like_number(cell) and cell[-1] != "," for cell in cells)
+        is_padded = "\t\t" in block.text and len(spaced.rows) > len(best.rows)
+        cells = [cell.split() for cell in best.rows[-1]]
+        is_mixed = any(len(words) > 3 and all(map(looks_like_number, words)) for words in cells)
+        return spaced.is_even and (is_padded or is_mixed)
+    rows = block.from_line(spaced.records[len(spaced.records) // 2].line).text
+    unquoted = re.sub(r'(?<!\S)"[^"\n]*"(?!\S)', "", rows).split()
+    return all(looks_like_number(cell) and cell[-1] != "," for cell in unquoted if "," in cell)
 
 
 class _Top:
@@ -167,7 +168,7 @@ class _Top:
             # Names such as 0 and 1 may turn up as values anywhere in a file with no header.
             if header <= self.count_titles() or not any(map(self._is_row, range(header))):
                 return header, header + 1
-        start = self.count_titles()
+        start = self._header_after_gap() or self.count_titles()
         if not self._is_header(start):
             return None, start
         # Above the names may stand a sparser row of group names.
@@ -177,6 +178,17 @@ class _Top:
 
     def count_titles(self) -> int:
         return next((i for i in range(len(self._records)) if not self._is_title(i)), 0)
+
+    def _header_after_gap(self) -> int | None:
+        """Titles may be as wide as the table. An empty line then sets them off."""
+        records = self._split.records[:_MAX_TITLES]
+        for index, (above, record) in enumerate(pairwise(records), 1):
+            if self._among_numbers(index - 1)[1] or self._has_categories(index - 1):
+                return None
+            is_set_off = record.line > above.line + 1 and not self._is_title(index)
+            if is_set_off and self._is_header(index) and not self.is_units(index):
+                return index
+        return None
 
     def is_units(self, index: int) -> bool:
         if index >= len(self._records) - 1:
@@ -200,7 +212,7 @@ class _Top:
         """Whether at least half of a record's words are known, or recur in their columns."""
         columns = zip(self._records[index], self._counts, self._is_numeric, strict=False)
         recurs = [
-            counts[cell] > 1 or name_key(cell) in self._expected.categories
+            counts[cell] > 1 or _is_no_number(cell) or name_key(cell) in self._expected.categories
             for cell, counts, is_numeric in columns
             if cell and not is_numeric
         ]
@@ -213,7 +225,7 @@ class _Top:
         fields, width = self._records[index], self._split.width
         if fields[0].startswith("#") and not _is_no_number(fields[0]):
             following = range(index + 1, min(index + 2, len(self._records)))
-            if any(self._records[i][0].startswith("#") for i in following) and index < 100:
+            if any(self._records[i][0].startswith("#") for i in following) and index < _MAX_TITLES:
                 return self._records[-1][0][:1] != "#"
             if any(map(self._is_header, following)):
                 return True
@@ -247,7 +259,8 @@ class _Top:
         n_words, n_numbers = self._among_numbers(index)
         if n_words or n_numbers:
             return n_words >= n_numbers and not (n_numbers and self._has_categories(index))
-        return not (all(map(_is_no_number, fields)) or self._has_categories(index))
+        n_values = sum(_is_no_number(cell) or looks_like_number(cell) for cell in fields if cell)
+        return 2 * n_values < self._fullness(index) and not self._has_categories(index)
 
     def _counts_columns(self, index: int) -> bool:
         """Whether a record is 0, 1, 2 and so on, as pandas heads the columns of a bare array."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from cfrf_formats.tables.cells import Categories, CellError, name_key
+from cfrf_formats.tables.cells import BOOLEANS, Categories, CellError, looks_like_number, name_key
 from cfrf_formats.tables.table import Table, TableError, counted, listed
 from cfrf_runtime.columns import Column, Label
 
@@ -64,6 +64,9 @@ def _by_position(
         if left_in is not None:
             inputs.remove(left_in)
             table.notices.append(f"Column {left_in + 1} seems to be the target, so it is no input.")
+    if len(inputs) > len(columns) and not any(column.categories for column in columns):
+        numeric = [position for position in inputs if not _holds_words(table, position)]
+        inputs = numeric if len(numeric) == len(columns) else inputs
     given = columns if len(inputs) == len(columns) else _used(columns)
     if len(inputs) != len(given):
         advice = " Name the others with --target or --keep, as in --target last."
@@ -72,7 +75,8 @@ def _by_position(
             f"{len(columns)}, by position.{advice if len(inputs) > len(columns) else ''}"
         )
     why = f"{table.name} has no header" if table.header is None else "The model has no names"
-    table.notices.append(f"{why}, so columns are matched by position.")
+    used = listed((p + 1 if table.header is None else table.names[p] for p in inputs), 8)
+    table.notices.append(f"{why}, so columns are matched by position: {used}.")
     positions = dict(zip((column.name for column in given), inputs, strict=True))
     return [None if column.ignored else positions[column.name] for column in columns]
 
@@ -81,6 +85,11 @@ def _is_padding(table: Table, position: int) -> bool:
     """Whether a column is an index without a name, or what a separator at the line's end leaves."""
     is_blank = position == table.width - 1 and not any(table.sample_of(position))
     return table.is_nameless(position) or (is_blank and table.header is None)
+
+
+def _holds_words(table: Table, position: int) -> bool:
+    cells = {name_key(x) for x in table.sample_of(position) if not table.notation.is_no_number(x)}
+    return bool(cells) and not any(looks_like_number(cell) or cell in BOOLEANS for cell in cells)
 
 
 def _is_row_counter(table: Table, position: int) -> bool:

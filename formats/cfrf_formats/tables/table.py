@@ -96,6 +96,8 @@ class Table:
     #: The columns that the file itself declares to be categories.
     declared_categories: frozenset[int] = frozenset()
     row_word: str = "line"
+    #: The first row's line, if only its looks told it from a header.
+    doubtful_line: int | None = None
     #: The share of the file that has been read, or None if its size is unknown.
     share_read: Callable[[], float | None] = lambda: None
 

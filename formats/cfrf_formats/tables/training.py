@@ -128,7 +128,7 @@ class _Columns:
         try:
             return to_numbers(self._table, position, self._cells[position], self._lines)
         except TableError as error:
-            raise TableError(f"{error}\n{advice}") from None
+            raise TableError(f"{error} {advice}") from None
 
     def _texts(self, position: int) -> Texts:
         cells = self._cells[position]

@@ -1,0 +1,113 @@
+"""cfrf-train, from a table to a pickle."""
+
+import os
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from sklearn.datasets import load_iris
+
+from cfrf.commands import score
+from cfrf.commands.train import PRUNINGS, main
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_trainer.pruning.methods import PRUNERS
+
+IRIS = load_iris(as_frame=True)
+TABLE = IRIS.data.set_axis(list("abcd"), axis=1).assign(
+    id=range(150),
+    site=np.resize(["north", "south", ""], 150),
+    species=IRIS.target_names[IRIS.target],
+)
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def train(*arguments, table=TABLE, target="species", status=0):
+    table.to_csv("data.csv", index=False)
+    given = ["data.csv", "--target", target, "--trees", "5", *arguments]
+    result = CliRunner().invoke(main, given, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def saved():
+    return pickle.loads(Path("model.pkl").read_bytes())
+
+
+def accuracy(result):
+    return float(re.search(r"Accuracy ([\d.]+)%", result.stdout)[1])
+
+
+def test_it_says_what_it_decided_and_its_model_scores_the_same_file():
+    result = train()
+    assert "classify 'species' into 3 classes, on 150 rows (inferred)" in result.stderr
+    assert "Read as categories (1): 'site'" in result.stderr
+    assert "Left out (an id): 'id'" in result.stderr
+    assert "on 30 rows" in result.stdout
+    assert accuracy(result) > 80
+    Path("m.cfrf").write_bytes(write_cfrf(saved().to_forest()))
+    scored = CliRunner().invoke(score.main, ["m.cfrf", "data.csv"]).stdout.split()
+    inputs = pd.read_csv("data.csv").drop(columns=["id", "species"])
+    assert scored[1:] == saved().predict(inputs).tolist()
+
+
+def test_the_score_is_of_rows_that_were_not_fitted():
+    noise = TABLE.assign(species=np.random.default_rng(0).permutation(TABLE["species"]))
+    result = train("--cv", "3", table=noise)
+    assert "3-fold" in result.stdout
+    assert "on 150 rows" in result.stdout
+    assert accuracy(result) < 50
+
+
+def test_flags_reach_the_estimator():
+    result = train("--model", "context", "--pruning", "rep", "--seed", "7", target="d")
+    wanted = {"n_estimators": 5, "n_contexts": 3, "pruning": "rep", "random_state": 7}
+    assert wanted.items() <= saved().get_params().items()
+    assert "Task: regress 'd'" in result.stderr
+    assert "R² " in result.stdout
+
+
+def test_every_pruner_is_offered():
+    assert set(PRUNINGS) == {"none", *PRUNERS}
+
+
+def test_threads_do_not_change_the_model():
+    def model(jobs):
+        train("--jobs", jobs, "--cv", "0")
+        return write_cfrf(saved().to_forest())
+
+    assert model("1") == model("2")
+
+
+def test_a_column_that_gives_the_answer_away_is_pointed_out():
+    result = train("--cv", "0", table=TABLE.assign(e=TABLE["d"] - 1), target="d")
+    assert "'e' is the target on another scale" in result.stderr
+
+
+def test_too_few_rows_give_a_model_and_no_score():
+    assert "No score" in train(table=TABLE.iloc[[0, 60]]).stderr
+    assert saved().classes_.tolist() == ["setosa", "versicolor"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        ([], {"table": TABLE[:50]}, "every row has 'setosa'"),
+        (["--pruning", "pep"], {"target": "d"}, "regress"),
+        (["--cv", "200"], {}, "there are 150"),
+        (["-o", "data.csv"], {}, "would overwrite"),
+        (["-o", "absent/model.pkl"], {}, "cannot write"),
+    ],
+)
+def test_a_refusal_leaves_the_old_model(arguments, settings, message):
+    Path("model.pkl").write_text("old")
+    assert message in train(*arguments, **settings, status=1).stderr.splitlines()[-1]
+    assert Path("model.pkl").read_text() == "old"
+    assert sorted(os.listdir()) == ["data.csv", "model.pkl"]
