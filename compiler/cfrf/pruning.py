@@ -103,7 +103,7 @@ def _choose(
     if fit.out_of_bag is None:
         _check_without_out_of_bag(source, plan, request, bool(np.all(votes == fit.target)), fit)
     if plan.uses_distance:
-        axes = pick_axes(forest, fit.rows)
+        axes = pick_axes(forest, fit.rows, ExportError)
         points = Walker(replace(forest, axes=axes), fit.rows).coordinates
     unseen = np.ones(votes.shape, bool) if fit.out_of_bag is None else fit.out_of_bag
     score_learner = partial(score_one_tree, forest, fit.rows, fit.target, request.seed)

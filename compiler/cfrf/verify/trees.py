@@ -98,8 +98,8 @@ def _find_changed_field(tree: Tree, twin: Tree) -> str | None:
         ours, theirs = (getattr(side, field).take(nodes) for side in (tree, twin))
         if not isinstance(ours, np.ndarray):
             ours, theirs = ours.values, theirs.values
-        if field == "missing_left":  # a share is a float32 weight
-            ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+        if field == "missing_left":  # a share between 0 and 1 is stored in 24 bits
+            ours = np.where(np.abs(ours - theirs) <= 2.0**-23, theirs, ours)
         if not np.array_equal(ours, theirs):
             return f"values of `{field}`"
     return None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf_formats.forest import Axes, Column, Forest, Link, Selection
+from cfrf_formats.forest import Axes, Forest, Link, Selection
 from cfrf_formats.source import Rows
 from cfrf_formats.walking import Walker
 from cfrf_trainer.ensemble.members import is_bagged, unfold_lead
@@ -29,25 +28,17 @@ def check_prunable(forest: Forest, name: str, error: type[Exception]) -> None:
         raise error(f"{name} predicts {forest.n_outputs} targets, and ensemble pruning takes one.")
 
 
-def pick_axes(forest: Forest, rows: Rows) -> Axes:
-    """A forest has one space, so the centres share that of its prototypes if it has any."""
-    return forest.axes or standard_axes(forest.columns, Walker(forest, rows).rows)
+def pick_axes(forest: Forest, rows: Rows, error: type[Exception]) -> Axes:
+    """Return standardised axes. A forest has one space, so one with prototypes keeps its own."""
+    from cfrf_trainer.cfuzzy.space import learn_axes  # loads numba
 
-
-def standard_axes(columns: Sequence[Column], rows: Rows) -> Axes:
-    """Return z-scores, with an axis for each category. What is missing lies at the mean.
-
-    `rows` have NaN for every missing value. What does not vary among them gets no axis.
-    """
-    found = []
-    for position, (column, values) in enumerate(zip(columns, rows.T, strict=True)):
-        known = values[~np.isnan(values)]
-        for code in [-1] if column.categories is None else range(len(column.categories)):
-            x: NDArray[np.float64] = known if code < 0 else (known == code).astype(np.float64)
-            if len(x) and np.ptp(x) > 0:
-                found.append((position, code, x.mean(), 1 / x.std()))
-    position, code, centre, scale = map(np.array, zip(*found or [(0, -1, 0.0, 0.0)], strict=True))
-    return Axes(position, code, centre, scale, np.zeros(len(scale)))
+    if forest.axes:
+        return forest.axes
+    read = Walker(forest, rows).rows
+    axes = learn_axes(forest.columns, read, np.ones(len(rows)), standardize=True)[0]
+    if not axes:
+        raise error("no column varies among the rows, so distance pruning has nothing to measure.")
+    return axes
 
 
 def score_one_tree(forest: Forest, rows: Rows, target: NDArray[Any], seed: int) -> float:

@@ -85,7 +85,7 @@ class Choice(NamedTuple):
 
 
 def check_plan(
-    plan: Plan, n_members: int, error: type[Exception], names: Mapping[str, str]
+    plan: Plan, n_members: int | None, error: type[Exception], names: Mapping[str, str]
 ) -> None:
     """Refuse a plan that cannot be met, or has a setting that would do nothing.
 
@@ -103,7 +103,7 @@ def check_plan(
             )
     if plan.n_members and plan.accuracy_decile is not None:
         raise error(f"give {names['n_members']} or {names['accuracy_decile']}, not both.")
-    if plan.n_members and plan.n_members > n_members:
+    if plan.n_members and n_members and plan.n_members > n_members:
         raise error(
             f"{names['n_members']} is {plan.n_members:,}, but the model has only {n_members:,}. "
             "Ask for no more than that."

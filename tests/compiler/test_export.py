@@ -1,0 +1,133 @@
+import json
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import onnxruntime
+import pytest
+from click.testing import CliRunner
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
+from sklearn.ensemble import BaggingRegressor, ExtraTreesClassifier, RandomForestClassifier
+from sklearn.model_selection import train_test_split
+
+import cfrf
+import cfrf_runtime
+from cfrf.commands.export import main
+
+
+@pytest.fixture(scope="module")
+def wine():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    X, X_new, y, y_new = train_test_split(X, y.map(dict(enumerate("abc"))), random_state=0)
+    return RandomForestClassifier(8, random_state=0).fit(X, y), X, y, X_new, y_new
+
+
+@pytest.fixture
+def folder(wine, tmp_path, monkeypatch):
+    model, X, y, X_new, y_new = wine
+    monkeypatch.chdir(tmp_path)
+    joblib.dump(model, "model.pkl")
+    X.assign(kind=y).to_csv("train.csv", index=False)
+    X_new.assign(kind=y_new).to_csv("valid.csv", index=False)
+    return tmp_path
+
+
+def run(arguments):
+    return CliRunner().invoke(main, arguments.split(), catch_exceptions=False)
+
+
+def test_a_classifier_answers_as_its_source_and_is_scored(wine, tmp_path):
+    model, X, y, X_new, y_new = wine
+    report = cfrf.export(model, tmp_path / "m.cfrf", X=X, y=y, valid=(X_new, y_new))
+    assert cfrf_runtime.load(report.path).predict(X_new).tolist() == model.predict(X_new).tolist()
+    assert report.score.value == pytest.approx(100 * model.score(X_new, y_new))
+    assert report.n_bytes == (tmp_path / "m.cfrf").stat().st_size
+    assert report.verification.n_given_rows == len(X) + len(X_new)
+
+
+@pytest.mark.parametrize("min_samples_leaf", [1, 5])
+def test_two_classes_keep_their_ties_in_both_formats(tmp_path, min_samples_leaf):
+    X, y = load_breast_cancer(return_X_y=True)
+    model = ExtraTreesClassifier(4, min_samples_leaf=min_samples_leaf, random_state=0).fit(X, y)
+    rows = np.random.default_rng(0).permuted(X, axis=0).astype(np.float32)
+    gap = np.abs(np.diff(model.predict_proba(rows))[:, 0])
+    assert min_samples_leaf > 1 or np.count_nonzero(gap == 0) > 50
+    rows = rows if min_samples_leaf == 1 else rows[gap > 1e-5]
+    packed, graph = (cfrf.export(model, tmp_path / name).path for name in ("m.cfrf", "m.onnx"))
+    np.testing.assert_array_equal(cfrf_runtime.load(packed).predict(rows), model.predict(rows))
+    labels = onnxruntime.InferenceSession(graph).run(["label"], {"X": rows})[0]
+    np.testing.assert_array_equal(labels, model.predict(rows))
+
+
+@pytest.mark.parametrize("suffix", [".cfrf", ".onnx"])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-9, 0), (1e12, 0), (1, 1e9), (0, 3)])
+def test_a_target_of_any_scale_exports(tmp_path, suffix, scale, offset):
+    X, y = load_diabetes(return_X_y=True)
+    model = BaggingRegressor(n_estimators=3, random_state=0).fit(X[:80], y[:80] * scale + offset)
+    checked = cfrf.export(model, tmp_path / f"m{suffix}").verification
+    assert checked.largest_difference <= checked.tolerance < 2e-6
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X, y: {"X": X.iloc[:, 1:]}, "X: no column named 'alcohol'"),
+        (lambda X, y: {"X": X, "y": y[1:]}, "133 rows, but its target has shape"),
+        (lambda X, y: {"X": X, "y": y.str.upper()}, "row 1: the target is 'A'"),
+        (lambda X, y: {"X": X.assign(ash=1e39)}, "row 1: column 'ash' holds 1e"),
+        (lambda X, y: {"X": X[:0]}, "X has no rows"),
+        (lambda X, y: {"y": y}, "without X"),
+        (lambda X, y: {"valid": X}, "must be a pair"),
+        (lambda X, y: {"metric": "r2"}, "a classifier has no metric 'r2'"),
+        (lambda X, y: {"seed": -1}, "seed is -1"),
+    ],
+)
+def test_bad_arguments_are_named(wine, tmp_path, change, message):
+    with pytest.raises(ValueError, match=message):
+        cfrf.export(wine[0], tmp_path / "m.cfrf", **change(*wine[1:3]))
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command_writes_beside_the_model_the_same_bytes_each_time(folder):
+    result = run("model.pkl")
+    assert result.stdout.startswith("Wrote model.cfrf: ")
+    assert "8 trees" in result.stdout
+    assert run("model.pkl -o again.cfrf --seed 5").exit_code == 0
+    assert (folder / "model.cfrf").read_bytes() == (folder / "again.cfrf").read_bytes()
+
+
+def test_a_cfrf_file_becomes_onnx_with_a_json_report(folder, wine):
+    run("model.pkl")
+    result = run("model.cfrf -o m.onnx --data train.csv --valid valid.csv --target kind --json")
+    report = json.loads(result.stdout)
+    assert report["n_bytes"] == (folder / "m.onnx").stat().st_size
+    assert report["score"]["value"] == pytest.approx(100 * wine[0].score(*wine[3:]))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("model.cfrf", "would overwrite the input"),
+        ("model.cfrf -o link.cfrf", "would overwrite the input"),
+        ("model.pkl -o model.pkl", "End it with"),
+        ("model.pkl -o nowhere/m.cfrf", "cannot write nowhere/m.cfrf"),
+        ("absent.pkl -o model.cfrf", "cannot read absent.pkl"),
+        ("train.csv -o model.cfrf", "is not a model"),
+        ("model.pkl --target kind", "--data or --valid"),
+        ("model.pkl --data train.csv --target sort", "sort"),
+    ],
+)
+def test_a_mistake_changes_no_file(folder, arguments, message):
+    (folder / "model.cfrf").write_bytes(b"old")
+    (folder / "link.cfrf").symlink_to("model.cfrf")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    result = run(arguments)
+    assert result.exit_code != 0
+    assert message in result.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_importing_the_package_or_the_command_loads_nothing_heavy():
+    code = "import sys, cfrf.commands.export; print({'numpy', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,235 @@
+"""The ensemble pruners as scikit-learn meta-estimators."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier
+from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Axes, Forest
+from cfrf_formats.readers.models import read_model
+from cfrf_formats.readers.reading import name_of, number_columns
+from cfrf_formats.readers.sklearn_trees import count_draws
+from cfrf_formats.source import Rows
+from cfrf_formats.walking import Walker
+from cfrf_runtime.answers import Answers
+from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor
+from cfrf_trainer.encoding import as_table
+from cfrf_trainer.ensemble.forests import (
+    check_prunable,
+    cross_validate,
+    keep_chosen,
+    pick_axes,
+    score_one_tree,
+)
+from cfrf_trainer.ensemble.members import EstimatorMembers, Members, TreeMembers, unfold_lead
+from cfrf_trainer.ensemble.selection import Choice, Evidence, Plan, check_plan, choose
+from cfrf_trainer.errors import TrainingError, refusing_as
+from cfrf_trainer.parameters import check_values, one_of
+
+_PARAMETER_OF_FIELD = dict(
+    zip(
+        Plan._fields,
+        ("method", "n_members", "accuracy_decile", "distance_decile", "exact_deciles"),
+        strict=True,
+    )
+)
+
+
+class _PrunedEnsemble(ForestEstimator):
+    """Trees answer through the runtime, as their export does; other members, one by one."""
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        method: str = "club",
+        n_members: int | None = None,
+        accuracy_decile: int | None = None,
+        distance_decile: int | None = None,
+        exact_deciles: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator = estimator
+        self.method = method
+        self.n_members = n_members
+        self.accuracy_decile = accuracy_decile
+        self.distance_decile = distance_decile
+        self.exact_deciles = exact_deciles
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fit a copy of the ensemble, then choose among its members by their out-of-bag rows."""
+        plan = Plan(*(getattr(self, name) for name in _PARAMETER_OF_FIELD.values()))
+        check_plan(plan, None, TrainingError, _PARAMETER_OF_FIELD)
+        voting = getattr(self, "voting", "soft")
+        check_values({"voting": voting}, {"voting": one_of("soft", "hard")})
+        seed = int(check_random_state(self.random_state).randint(1 << 31))
+        target = self._fit_ensemble(X, y, seed)
+        self.hard_voting_ = voting == "hard"
+        forest, draws = self._read_ensemble()
+        self.columns_, self.has_trees_ = forest.columns, bool(forest.trees)
+        members = TreeMembers(forest) if forest.trees else self._other_members()
+        check_plan(plan, len(members), TrainingError, _PARAMETER_OF_FIELD)
+
+        rows = self._read_rows(X)
+        axes = pick_axes(forest, rows, TrainingError) if plan.uses_distance else None
+        evidence = self._gather_evidence(members, replace(forest, axes=axes), rows, target, draws)
+        score_learner = partial(self._score_learner, forest, rows, target, seed)
+        choice = choose(plan, evidence, np.random.default_rng(seed), score_learner)
+        self.kept_, self.member_scores_, self.centres_ = choice.kept, choice.quality, choice.centres
+        self.plan_, self.axes_ = choice.plan._asdict(), axes and asdict(axes)
+        return self
+
+    def to_forest(self) -> Forest:
+        """Return the chosen trees. Members of any other kind are refused."""
+        check_is_fitted(self)
+        if not self.has_trees_:
+            self._refuse_members()
+        return keep_chosen(self._read_ensemble()[0], self._choice(), self._axes())
+
+    def _fit_ensemble(self, X: Any, y: Any, seed: int) -> NDArray[Any]:
+        """Return the target, as positions among the classes or as numbers."""
+        default = BaggingClassifier if is_classifier(self) else BaggingRegressor
+        ensemble = default(n_estimators=100) if self.estimator is None else clone(self.estimator)
+        if name_of(ensemble) == "FrozenEstimator" or is_classifier(ensemble) != is_classifier(self):
+            raise TrainingError(
+                f"{name_of(self)} cannot fit a {name_of(ensemble)}. Give an unfitted bagging "
+                "ensemble of the same task; to prune a fitted forest, use cfrf.export."
+            )
+        parameters = ensemble.get_params().items()
+        unseeded = [
+            key for key, value in parameters if key.endswith("random_state") and value is None
+        ]
+        with refusing_as(TrainingError):
+            validate_data(self, as_table(X), y, skip_check_array=True)
+            y = column_or_1d(y, warn=True)
+            self.estimator_ = ensemble.set_params(**dict.fromkeys(unseeded, seed)).fit(X, y)
+        if not is_classifier(self):
+            return np.asarray(y, np.float64)
+        self.classes_ = np.asarray(self.estimator_.classes_)
+        return np.searchsorted(self.classes_, y)
+
+    def _read_ensemble(self) -> tuple[Forest, Any]:
+        """Return its forest, which is empty if its members are not trees, and `count_draws`."""
+        ensemble = self.estimator_
+        try:
+            source = read_model(ensemble)
+        except ExportError as error:
+            if not hasattr(ensemble, "estimators_samples_"):
+                raise TrainingError(
+                    f"{name_of(ensemble)} is not a bagging ensemble, and cannot be read as a "
+                    f"forest: {error}"
+                ) from None
+            columns = number_columns(getattr(self, "feature_names_in_", None), self.n_features_in_)
+            return Forest(columns, (), np.zeros(1), precision="float64"), partial(
+                count_draws, ensemble
+            )
+        check_prunable(source.forest, source.description, TrainingError)
+        forest = (
+            replace(unfold_lead(source.forest), vote=True) if self.hard_voting_ else source.forest
+        )
+        return forest, source.count_draws
+
+    def _gather_evidence(
+        self, members: Members, space: Forest, rows: Rows, target: NDArray[Any], draws: Any
+    ) -> Evidence:
+        unseen = np.zeros((len(members), len(rows)), bool) if draws is None else draws() == 0
+        if self.method != "bragging" and not unseen.any():
+            raise TrainingError(
+                f"every member of {name_of(self.estimator_)} was fitted on all {len(rows):,} "
+                f"sample(s), so {self.method} has no out-of-bag rows. Set bootstrap=True."
+            )
+        points = space.axes and Walker(space, rows).coordinates
+        return Evidence(members.collect_votes(rows), target, unseen, points)
+
+    def _score_learner(self, forest: Forest, rows: Rows, target: NDArray[Any], seed: int) -> float:
+        if forest.trees:
+            return score_one_tree(forest, rows, target, seed)
+        return cross_validate(clone(self.estimator_.estimators_[0]), rows, target, seed)
+
+    def _refuse_members(self) -> None:
+        member = name_of(self.estimator_.estimators_[0])
+        try:
+            read_model(self.estimator_)
+        except ExportError as error:
+            raise ExportError(
+                f"the members of {name_of(self)} are {member}s, and only trees can be exported: "
+                f"{error}"
+            ) from None
+
+    def _other_members(self) -> Members:
+        return EstimatorMembers(self.estimator_, self.hard_voting_)
+
+    def _choice(self) -> Choice:
+        return Choice(Plan(**self.plan_), self.kept_, self.member_scores_, self.centres_)
+
+    def _axes(self) -> Axes | None:
+        return None if self.axes_ is None else Axes(**self.axes_)
+
+    def _answer(self, X: Any) -> Answers:
+        check_is_fitted(self)
+        if self.has_trees_:
+            return super()._answer(X)
+        rows, choice, axes = self._read_rows(X), self._choice(), self._axes()
+        voters = choice.find_voters(len(rows), axes and axes.project(rows, "float64"))
+        return self._other_members().answer(rows, voters, choice.is_median)
+
+
+class PrunedEnsembleClassifier(_PrunedEnsemble, ForestClassifier):
+    """Fit a bagging ensemble, and answer with only some of its members.
+
+    Parameters
+    ----------
+    estimator : a random forest, one of cfrf's forests, or a BaggingClassifier of anything.
+        A forest may be the last step of a Pipeline. By default, 100 bagged decision trees.
+    method : "club", "club-random", "ap", "dp", "ap+dp", "dp+ap", "nice", "trimmed" or "bragging".
+    n_members : how many "club" keeps (by default, the root of half their number), or "ap".
+    accuracy_decile : "ap" drops the members below this decile, 0 to 9. None searches for it.
+    distance_decile : "dp" asks the members within this decile, 1 to 10. None searches for it.
+    exact_deciles : do not keep extra members that tie at a decile.
+    voting : "soft" averages the members' probabilities, as the ensemble does; "hard", their votes.
+    random_state : seeds the choice, and the ensemble if it has no seed of its own.
+
+    Attributes
+    ----------
+    estimator_ : the whole fitted ensemble.
+    kept_ : the positions of the members that are kept.
+    member_scores_ : every member's out-of-bag accuracy.
+    plan_ : a dict of the settings, with the deciles that a search found.
+    """
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        method: str = "club",
+        n_members: int | None = None,
+        accuracy_decile: int | None = None,
+        distance_decile: int | None = None,
+        exact_deciles: bool = False,
+        voting: str = "soft",
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            estimator,
+            method=method,
+            n_members=n_members,
+            accuracy_decile=accuracy_decile,
+            distance_decile=distance_decile,
+            exact_deciles=exact_deciles,
+            random_state=random_state,
+        )
+        self.voting = voting
+
+
+class PrunedEnsembleRegressor(_PrunedEnsemble, ForestRegressor):
+    """As `PrunedEnsembleClassifier`, with minus the squared error in place of accuracy."""
