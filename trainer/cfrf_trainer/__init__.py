@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cfrf_trainer.cfuzzy.forest import CFuzzyForestClassifier, CFuzzyForestRegressor
     from cfrf_trainer.cfuzzy.tree import CFuzzyTreeClassifier, CFuzzyTreeRegressor
+    from cfrf_trainer.ensemble.estimators import PrunedEnsembleClassifier, PrunedEnsembleRegressor
 
 __all__ = [
     "CFuzzyForestClassifier",
     "CFuzzyForestRegressor",
     "CFuzzyTreeClassifier",
     "CFuzzyTreeRegressor",
+    "PrunedEnsembleClassifier",
+    "PrunedEnsembleRegressor",
 ]
 
 # Each is imported on first use, since numba and scikit-learn are slow to load.
@@ -22,6 +25,8 @@ _MODULES = {
     "CFuzzyForestRegressor": "cfuzzy.forest",
     "CFuzzyTreeClassifier": "cfuzzy.tree",
     "CFuzzyTreeRegressor": "cfuzzy.tree",
+    "PrunedEnsembleClassifier": "ensemble.estimators",
+    "PrunedEnsembleRegressor": "ensemble.estimators",
 }
 
 
