@@ -13,7 +13,7 @@ from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Axes, Column, Forest, Kind, Link, Pool, Tree
 from cfrf_formats.ragged import Ragged, offsets
 from cfrf_formats.readers.reading import Reading, classes_of, inputs_of, name_of
-from cfrf_formats.readers.sklearn_trees import count_draws
+from cfrf_formats.readers.sklearn_trees import count_draws, knows_draws
 
 BAGGING = ("BaggingClassifier", "BaggingRegressor")
 _SHARED_SETTINGS = ("precision", "pool", "vote", "min_weight", "kernel", "sharpness")
@@ -36,7 +36,7 @@ def read_bagging(model: Any, members: Sequence[Reading]) -> Reading:
     return Reading(
         _merge(model, forests),
         find_leaves if all(member.find_leaves for member in members) else None,
-        (lambda: count_draws(model)[owner]) if leaves_rows_out else None,
+        (lambda: count_draws(model)[owner]) if leaves_rows_out and knows_draws(model) else None,
     )
 
 

@@ -49,9 +49,10 @@ def read_estimator(model: Any, sparse_input: bool = False) -> Reading:
     if kind != "Booster":
         require_fitted(model)
     if kind in TREES:
-        return read_trees(model)
+        return read_trees(model, sparse_input)
     if kind in BAGGING:
-        return read_bagging(model, [read_estimator(member) for member in model.estimators_])
+        members = [read_estimator(member, sparse_input) for member in model.estimators_]
+        return read_bagging(model, members)
     if kind in GRADIENT_BOOSTING:
         return read_gradient_boosting(model)
     if kind in HIST_BOOSTING:

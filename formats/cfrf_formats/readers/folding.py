@@ -19,7 +19,7 @@ from cfrf_formats.readers.decoding import Input, are_numbers
 from cfrf_formats.readers.geometry import Geometry
 from cfrf_formats.readers.piecewise import Pieces, spell_out
 from cfrf_formats.readers.probing import Probe, refuse_column
-from cfrf_formats.readers.reading import Reading
+from cfrf_formats.readers.reading import Reading, is_nan
 from cfrf_formats.readers.scalers import largest_inputs
 from cfrf_formats.readers.steps import Preprocessing
 
@@ -27,6 +27,8 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 #: The numbers `low < x <= high` of a user's column, which the estimator takes for missing.
 Hole = tuple[float, float]
+
+_READ_ONE_COLUMN = (Kind.THRESHOLD, Kind.CATEGORY, Kind.FUZZY)
 
 
 def fold(steps: Preprocessing, reading: Reading) -> tuple[Forest, list[Input]]:
@@ -40,7 +42,8 @@ class _Folding:
         self._steps, self._reading, self._inner = steps, reading, reading.forest
         self._probe = probe = Probe(steps, reading)
         self.inputs = list(probe.inputs)
-        self._is_value = np.array([feature.nature == "value" for feature in steps.features])
+        natures = np.array([feature.nature for feature in steps.features])
+        self._is_value, self._is_encoded = natures == "value", natures == "encoded"
         self._read_as_numbers_too()
         n_codes = np.array([each.column.n_codes for each in self.inputs])
         self._n_codes = n_codes[probe.column_of]
@@ -80,7 +83,10 @@ class _Folding:
             column = self.inputs[position].column
             is_number = not self._inner.columns[feature].n_codes
             if is_number and column.categories is not None and column.unknown != "error":
-                if not are_numbers(column.categories) or _has_marker(self._steps, position):
+                siblings = (self._steps.features[f] for f in self._probe.features_of[position])
+                if not are_numbers(column.categories) or not all(
+                    is_nan(f.marker) for f in siblings
+                ):
                     refuse_column(column, "is read both as a category and as a number. Keep one.")
                 self.inputs[position] = Input(column._replace(categories=None, unknown="own"))
 
@@ -147,7 +153,7 @@ class _Folding:
         constant = nodes[~self._rises[features] & (self._n_codes[features] == 0)]
         values = self._tables[0, np.searchsorted(self._used, tree.column[constant])]
         threshold[constant] = np.where(_share_left(tree, constant, values), np.inf, -np.inf)
-        reads_column = np.isin(kind, (Kind.THRESHOLD, Kind.CATEGORY, Kind.FUZZY))
+        reads_column = np.isin(kind, _READ_ONE_COLUMN)
         folded = replace(
             tree,
             kind=kind,
@@ -182,9 +188,8 @@ class _Folding:
         pieces = {}
         nodes = np.flatnonzero(folded.kind == Kind.THRESHOLD)
         features = tree.column[nodes]
-        is_encoded = [self._steps.features[f].nature == "encoded" for f in self._used]
-        special = [*self._holes, *self._used[is_encoded]]
-        for node in nodes[np.isin(features, special)].tolist():
+        is_special = self._is_encoded[features] | np.isin(features, list(self._holes))
+        for node in nodes[is_special].tolist():
             if holes := self._holes.get(tree.column[node]):
                 pieces[node] = _around_holes(folded.threshold[node], holes, tree.missing_left[node])
                 continue
@@ -195,13 +200,8 @@ class _Folding:
         return pieces
 
 
-def _has_marker(steps: Preprocessing, column: int) -> bool:
-    return any(f.column == column and f.marker is not np.nan for f in steps.features)
-
-
 def _features_in_use(forest: Forest) -> Indices:
-    reading = (Kind.THRESHOLD, Kind.CATEGORY, Kind.FUZZY)
-    used = [tree.column[np.isin(tree.kind, reading)] for tree in forest.trees]
+    used = [tree.column[np.isin(tree.kind, _READ_ONE_COLUMN)] for tree in forest.trees]
     return np.unique(np.concatenate([*used, forest.axes.column if forest.axes else used[0]]))
 
 

@@ -7,7 +7,7 @@ is. That differs from running it only by float64 rounding.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from cfrf_formats.forest import Axes, Column, Forest, Kind, Tree
 from cfrf_formats.ragged import Ragged, offsets, spans
 from cfrf_formats.readers.probing import Probe, refuse_column
-from cfrf_formats.readers.scalers import largest_inputs, line_of
+from cfrf_formats.readers.scalers import Chain, largest_inputs, line_of
 from cfrf_formats.readers.steps import Feature
 
 Floats = NDArray[np.float64]
@@ -83,7 +83,7 @@ class Geometry:
         column, table = self._column(feature), self.table(feature)
         return table[:-1] if column.n_codes and column.unknown != "own" else table
 
-    def _line(self, feature: int) -> tuple[float, float]:
+    def _straight_chain(self, feature: int) -> Chain:
         chain = self.features[feature].scalers
         if any(getattr(scaler.step, "clip", False) for scaler, _ in chain):
             refuse_column(
@@ -91,18 +91,23 @@ class Geometry:
                 "is scaled with clip=True, which does not fold into distances or fuzzy sets. Fit "
                 "with clip=False.",
             )
-        return line_of(chain)
+        return chain
 
     def _axis(self, axes: Axes, axis: int) -> tuple[float, float, float]:
         """Return the code, centre and scale that give an axis from the user's column."""
         feature = axes.column[axis]
         if self.rises[feature]:
-            centre, slope = self._line(feature)
+            centre, slope = line_of(self._straight_chain(feature))
             return -1, centre + axes.centre[axis] / slope, slope * axes.scale[axis]
         if self._keeps_codes(feature):
             return axes.code[axis], axes.centre[axis], axes.scale[axis]
-        own = (part[[axis]] for part in (axes.code, axes.centre, axes.scale, axes.fill))
-        alone = Axes(np.zeros(1, np.int64), *own)
+        return self._tabled_axis(axes, axis)
+
+    def _tabled_axis(self, axes: Axes, axis: int) -> tuple[float, float, float]:
+        """Fit an axis to a feature that is constant, or that sets one category apart."""
+        feature = axes.column[axis]
+        own = {part.name: getattr(axes, part.name)[[axis]] for part in fields(Axes)}
+        alone = replace(Axes(**own), column=np.zeros(1, np.int64))
         places = alone.project(self._possible(feature)[:, None], self.inner.precision)[:, 0]
         levels, first, counts = np.unique(places, return_index=True, return_counts=True)
         if len(levels) == 1:
@@ -140,13 +145,13 @@ class Geometry:
             )
         if not self.rises[feature]:
             return crossovers
-        self._line(feature)
-        chains = [self.features[feature].scalers] * crossovers.size
-        return largest_inputs(chains, crossovers.ravel(), "float64").reshape(-1, 2)
+        chains = [self._straight_chain(feature)] * crossovers.size
+        limits = crossovers.astype(self.inner.precision).ravel()
+        return largest_inputs(chains, limits, self.inner.precision).reshape(-1, 2)
 
     @cached_property
     def _crisp(self) -> dict[int, tuple[float, NDArray[np.int64]]]:
-        """For features whose values fall wholly in two sets: a threshold between, and those sets."""
+        """For features whose values fall wholly in two sets: a threshold between, and the sets."""
         found = {}
         fuzzy = np.concatenate([tree.column[tree.kind == Kind.FUZZY] for tree in self.inner.trees])
         for feature in np.unique(fuzzy[~self.rises[fuzzy]]).tolist():

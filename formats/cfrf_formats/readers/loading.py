@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
@@ -12,9 +11,10 @@ from types import ModuleType
 from typing import IO, Any
 
 from cfrf_formats.errors import ExportError
+from cfrf_formats.readers.reading import quietly
 
 _PACKAGE_OF_MODULE = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
-_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\((dp|lp|c)|[}\]]q")
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\(|[}\]]q")
 _SKLEARN_VERSION = re.compile(rb"_sklearn_version.{1,12}?(\d+\.\d+(?:\.\w+|rc\d+)?)", re.DOTALL)
 _ACCEPTED = (
     "Give a pickle or joblib file of a fitted model, XGBoost's .json or .ubj, LightGBM's text "
@@ -22,6 +22,7 @@ _ACCEPTED = (
 )
 
 
+@quietly()  # warnings of other versions tell less than the check of every export does
 def load_model(path: str | os.PathLike[str]) -> object:
     """Return what a pickle or joblib file holds, or the model in XGBoost's or LightGBM's file."""
     file = Path(path)
@@ -40,7 +41,7 @@ def load_model(path: str | os.PathLike[str]) -> object:
 
 def is_cfrf(path: Path) -> bool:
     """Whether the file is named as a .cfrf file, or starts as one: a msgpack map with that name."""
-    return path.suffix == ".cfrf" or bool(re.match(rb"(?s)[\x81-\x8f].{0,24}cfrf", _head(path)))
+    return bool(re.match(rb"(?s)[\x81-\x8f].{0,24}cfrf", _head(path))) or path.suffix == ".cfrf"
 
 
 def version_advice(path: Path) -> str:
@@ -87,9 +88,7 @@ def _unpickle(path: Path) -> object:
         with path.open("rb") as file:
             start = _decompressed(file).read(16)
         if _PICKLE_START.match(start):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # of versions: every export is checked instead
-                return joblib.load(path)
+            return joblib.load(path)
     except Exception as error:  # a pickle runs code, which can raise anything
         raise ExportError(f"cannot load {path}: {_explain(path, error)}") from None
     found = f"it starts with {start!r}" if start else "it is empty"

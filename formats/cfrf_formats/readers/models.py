@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ import numpy as np
 from cfrf_formats.errors import ExportError
 from cfrf_formats.readers.decoding import Input, decode
 from cfrf_formats.readers.loading import is_cfrf, load_model, version_advice
-from cfrf_formats.readers.reading import Reading, known_as, name_of
+from cfrf_formats.readers.reading import Reading, known_as, name_of, quietly
 from cfrf_formats.source import Rows, Source
 from cfrf_runtime.answers import Answers
 
@@ -54,7 +53,8 @@ def read_model(model: Any) -> Source:
         # An estimator that another version pickled loads, and then lacks what this one expects.
         cause = f"{name_of(error)}: {str(error).strip()}".partition("\n")[0].rstrip(".")
         raise ExportError(
-            f"{name_of(model)} does not run with the installed libraries ({cause}). {_OTHER_VERSION}"
+            f"{name_of(model)} does not run with the installed libraries ({cause}). "
+            + _OTHER_VERSION
         ) from error
 
 
@@ -126,7 +126,7 @@ def _read(model: Any) -> Source:
             raise ExportError(mismatch(len(reading.forest.columns), len(steps.features)))
     except ExportError as error:
         raise (ExportError(f"{last}: {error}") if last.place else error) from None
-    with _quietly():
+    with quietly():
         forest, inputs = fold(steps, reading) if steps else (reading.forest, _inputs_of(reading))
     table = partial(decode, inputs, forest.named)
     features = (lambda rows: steps.transform(table(rows))) if steps else table
@@ -134,12 +134,12 @@ def _read(model: Any) -> Source:
     source = Source(
         forest,
         " in a ".join([_title_of(last.step), *wrappers]),
-        _quietly()(
+        quietly()(
             (lambda rows: predict(features(rows)))
             if predict
             else partial(_predict, model, forest.classes, table)
         ),
-        find and _quietly()(lambda tree, rows: find(tree, features(rows))),
+        find and quietly()(lambda tree, rows: find(tree, features(rows))),
         reading.count_draws,
         reading.sums_in_float32,
     )
@@ -156,14 +156,6 @@ def _title_of(estimator: Any) -> str:
 def _inputs_of(reading: Reading) -> list[Input]:
     columns = enumerate(reading.forest.columns)
     return [Input.of(column, place in reading.pandas_categories) for place, column in columns]
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Our rows are odd on purpose, so what the original says about them is no news to the user."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        yield
 
 
 def _predict(

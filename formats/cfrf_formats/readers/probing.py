@@ -19,7 +19,7 @@ from cfrf_formats.readers.steps import Encoding, Feature, Preprocessing
 from cfrf_formats.source import Rows
 
 _CELLS_AT_ONCE = 1 << 22
-_ROUNDINGS = {"none": lambda value: value, "floor": np.floor, "truncate": np.trunc}
+_ROUNDINGS = {"floor": np.floor, "truncate": np.trunc}
 
 
 def refuse_column(column: Column, reason: str) -> NoReturn:
@@ -44,9 +44,10 @@ class Probe:
         self._n_known = np.array([len(each.column.categories or ()) for each in self.inputs])
         self._ordinary = np.array([each.ordinary for each in self.inputs])
         self._transform(self._ordinary)
-        self._missing = self._accepted(np.full(len(columns), np.nan))
+        self._missing = self._accepted(np.full(len(columns), np.nan), steps.refuse_missing)
         has_codes = [each.column.n_codes > 0 for each in self.inputs]
-        self._unknown = self._accepted(np.where(has_codes, self._n_known, self._ordinary))
+        unknown = np.where(has_codes, self._n_known, self._ordinary)
+        self._unknown = self._accepted(unknown, steps.refuse_unknown)
         #: Each feature's value when its column is missing.
         self.when_missing, when_unknown = self._features(np.array([self._missing, self._unknown]))
         self.inputs = [
@@ -102,9 +103,10 @@ class Probe:
         named = self._steps.names is not None
         return self._steps.transform(decode(self.inputs, named, np.atleast_2d(rows)))
 
-    def _accepted(self, wanted: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _accepted(self, wanted: NDArray[np.float64], refused: set[int]) -> NDArray[np.float64]:
         """Return a row of the wanted values, but ordinary ones wherever a step refuses those."""
-        row, pending = self._ordinary.copy(), [np.flatnonzero(wanted != self._ordinary)]
+        row = self._ordinary.copy()
+        pending = [np.setdiff1d(np.flatnonzero(wanted != row), np.fromiter(refused, int))]
         while pending:
             trial, columns = self._ordinary.copy(), pending.pop()
             trial[columns] = wanted[columns]
@@ -205,9 +207,10 @@ def _encode(column: Column, cells: NDArray[Any]) -> NDArray[np.float64]:
     else:
         codes = {category: code for code, category in enumerate(column.categories)}
         unknown = np.nan if column.unknown == "missing" else len(codes)
-        rounded = _ROUNDINGS[column.rounding]
+        if column.rounding != "none":
+            cells = _ROUNDINGS[column.rounding](cells.astype(np.float64))
         values = np.array(
-            [np.nan if pd.isna(cell) else codes.get(rounded(cell), unknown) for cell in cells],
+            [np.nan if pd.isna(cell) else codes.get(cell, unknown) for cell in cells],
             np.float64,
         )
     low, high = column.missing_range or (np.inf, -np.inf)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Container, Iterable, Sequence
+import io
+import warnings
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -34,6 +37,14 @@ class Reading:
     pandas_categories: frozenset[int] = frozenset()
     #: For a model that does not answer as a scikit-learn estimator does.
     predict: Callable[[Any], Answers] | None = None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Run a library's code on our odd rows without its warnings, or LightGBM's printed ones."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        yield
 
 
 def name_of(model: object) -> str:
@@ -108,12 +119,12 @@ def number_columns(
     return tuple(column._replace(allows_missing=allows_missing) for column in columns)
 
 
-def inputs_of(model: Any) -> dict[str, Any]:
+def inputs_of(model: Any, sparse_input: bool = False) -> dict[str, Any]:
     """Return the `columns` and `named` of a Forest for a scikit-learn estimator of numbers."""
     from sklearn.utils import get_tags
 
     names = getattr(model, "feature_names_in_", None)
-    allows_missing = get_tags(model).input_tags.allow_nan
+    allows_missing = get_tags(model).input_tags.allow_nan and not sparse_input
     columns = number_columns(names, model.n_features_in_, allows_missing)
     return {"columns": columns, "named": names is not None}
 

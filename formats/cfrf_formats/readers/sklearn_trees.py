@@ -16,11 +16,12 @@ from cfrf_formats.tree import binary_children, build_tree
 
 TREES = (
     "DecisionTreeClassifier", "DecisionTreeRegressor", "ExtraTreeClassifier", "ExtraTreeRegressor",
-    "RandomForestClassifier", "RandomForestRegressor", "ExtraTreesClassifier", "ExtraTreesRegressor",
+    "RandomForestClassifier", "RandomForestRegressor",
+    "ExtraTreesClassifier", "ExtraTreesRegressor",
 )  # fmt: skip
 
 
-def read_trees(model: Any) -> Reading:
+def read_trees(model: Any, sparse_input: bool) -> Reading:
     classes = classes_of(model)
     members = getattr(model, "estimators_", [model])
     trees = tuple(read_tree(member, _values(member, classes is not None)) for member in members)
@@ -29,9 +30,13 @@ def read_trees(model: Any) -> Reading:
         base=np.zeros(trees[0].value.shape[1]),
         classes=classes,
         average=True,
-        **inputs_of(model),
+        **inputs_of(model, sparse_input),
     )
-    draws = partial(count_draws, model) if getattr(model, "bootstrap", False) else None
+    draws = (
+        partial(count_draws, model)
+        if getattr(model, "bootstrap", False) and knows_draws(model)
+        else None
+    )
     return Reading(forest, partial(find_leaves, members), draws)
 
 
@@ -61,6 +66,15 @@ def _values(member: Any, is_classifier: bool) -> NDArray[np.float64]:
 def find_leaves(members: Sequence[Any], tree: int, X: Any) -> NDArray[np.int64]:
     rows = X.tocsr().astype(np.float32) if sparse.issparse(X) else np.asarray(X, np.float32)
     return members[tree].apply(rows, check_input=False)
+
+
+def knows_draws(model: Any) -> bool:
+    """Whether an ensemble can repeat its draws, which one from an older pickle cannot."""
+    try:
+        next(model._get_estimators_indices())
+    except AttributeError:
+        return False
+    return True
 
 
 def count_draws(model: Any) -> NDArray[np.int32]:

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import get_tags
 
 from cfrf_formats.errors import ExportError
 from cfrf_formats.readers.reading import is_nan, known_as, name_of, require_fitted
@@ -45,6 +46,10 @@ class Feature:
     is_imputed: bool = False
     #: What the imputer took for missing, in place of NaN.
     marker: Any = np.nan
+
+    @property
+    def passes_missing(self) -> bool:
+        return self.nature == "value" and not self.is_imputed
 
 
 class Block(NamedTuple):
@@ -79,6 +84,9 @@ class Preprocessing:
     def __init__(self, steps: Sequence[Placed]):
         self._steps = steps
         self.encodings: dict[int, list[Encoding]] = defaultdict(list)
+        #: Columns in which a step plainly refuses these. Trying each in turn would be quadratic.
+        self.refuse_missing: set[int] = set()
+        self.refuse_unknown: set[int] = set()
         first = steps[0].step
         self._kind_of(steps[0])
         if not hasattr(first, "n_features_in_"):
@@ -116,6 +124,8 @@ class Preprocessing:
         return block
 
     def _select(self, placed: Placed, block: Block) -> Block:
+        if not get_tags(placed.step).input_tags.allow_nan:
+            self.refuse_missing.update(f.column for f in block.features if f.passes_missing)
         return _take(block, placed.step.get_support(indices=True))
 
     def _scale(self, placed: Placed, block: Block) -> Block:
@@ -151,6 +161,10 @@ class Preprocessing:
                 if feature.scalers:
                     _refuse(placed, f"{name_of(encoder)} reads scaled values. Encode them first.")
                 self.encodings[feature.column].append(Encoding(categories, feature))
+                if encoder.handle_unknown == "error":
+                    self.refuse_unknown.add(feature.column)
+                    if feature.passes_missing and not pd.isna(categories).any():
+                        self.refuse_missing.add(feature.column)
         widths = getattr(encoder, "_n_features_outs", [1] * len(block.features))
         features = [
             feature if feature.nature == "flag" else replace(feature, nature="encoded")
@@ -168,7 +182,8 @@ class Preprocessing:
         return Block([each for part in parts for each in part.features], placed.step.sparse_output_)
 
     def _unite(self, placed: Placed, block: Block) -> Block:
-        parts = [self._branch(placed, *named, block) for named in placed.step.transformer_list]
+        branches = placed.step.transformer_list
+        parts = [self._branch(placed, name, inner, block) for name, inner in branches]
         features = [each for part in parts for each in part.features]
         return Block(features, any(part.is_sparse for part in parts))
 
