@@ -26,6 +26,9 @@
 /* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
 enum { LANES = 8, MAX_BLOCK_ROWS = 256 };
 
+/* Marks a leaf in a reference to a node; any other is the offset of a split's record. */
+#define IS_LEAF 0x80000000u
+
 /* Everything that a plan allocates, freed together. After one failure, `failed` stays set. */
 typedef struct {
     void **blocks;
@@ -71,6 +74,13 @@ size_t blends_scratch_size(const blender *blends);
 void blends_pool(const blender *blends, const leaf_table *leaves, const float *point, void *scratch,
                  double *vectors);
 
+/* fuzzy.c */
+typedef struct spreader spreader;
+spreader *fuzzy_expand(const cfrf_model *model, arena *memory);
+size_t fuzzy_scratch_size(const spreader *fuzzy);
+void fuzzy_pool(const spreader *fuzzy, const leaf_table *leaves, const float *memberships,
+                void *scratch, double *vectors);
+
 /* plan.c */
 typedef struct {
     cfrf_model model;
@@ -78,6 +88,7 @@ typedef struct {
     leaf_table *leaves;
     walker *walker;
     blender *blends;
+    spreader *fuzzy;
     const char *path; /* its name, for tests and benchmarks */
     size_t block_rows;
 } plan;

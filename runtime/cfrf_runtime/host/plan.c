@@ -26,9 +26,11 @@ void arena_free(arena *memory)
 static const char *expand(plan *plan, bool use_avx2)
 {
     const cfrf_model *model = &plan->model;
-    if (USES(model, CFRF_OWA | CFRF_FUZZY_SETS | CFRF_FRACTIONS))
+    if (USES(model, CFRF_OWA))
         return NULL;
     plan->leaves = leaves_expand(model, &plan->memory, use_avx2);
+    if (USES(model, CFRF_FUZZY_SETS))
+        return (plan->fuzzy = fuzzy_expand(model, &plan->memory)) ? "fuzzy" : NULL;
     if (USES(model, CFRF_BLENDS))
         return (plan->blends = blends_expand(model, &plan->memory, use_avx2)) ? "blends" : NULL;
     if (!USES(model, CFRF_PROTOTYPES))
@@ -43,7 +45,7 @@ void plan_expand(plan *plan, plan_level level)
     plan->path = level == PORTABLE_ONLY ? NULL : expand(plan, level == FASTEST && HAS_AVX2());
     if (!plan->path || plan->memory.failed) {
         arena_free(&plan->memory);
-        plan->leaves = NULL, plan->walker = NULL, plan->blends = NULL;
+        plan->leaves = NULL, plan->walker = NULL, plan->blends = NULL, plan->fuzzy = NULL;
         plan->path = "portable";
     }
     const size_t row_bytes = 8 * (size_t)(model->n_columns + model->n_outputs) +
@@ -67,7 +69,9 @@ static offsets lay_out(const plan *plan, size_t n_rows)
     at.sums = round_up(model->scratch_size, 8);
     at.keys = at.sums + (plan->leaves ? 8 * n_sums * model->n_outputs : 0);
     at.reached = at.keys + (plan->walker ? n_keyed * plan->walker->key_bytes : 0);
-    at.end = at.reached + (plan->blends ? blends_scratch_size(plan->blends) : 8 * n_walks);
+    at.end = at.reached + (plan->blends  ? blends_scratch_size(plan->blends)
+                           : plan->fuzzy ? fuzzy_scratch_size(plan->fuzzy)
+                                         : 8 * n_walks);
     return at;
 }
 
@@ -108,26 +112,45 @@ static void predict_plain_sums(const plan *plan, double *rows, size_t n_rows, ch
     }
 }
 
-/* The host finds each tree's vector, and the core combines them. */
-static uint32_t predict_combined(const plan *plan, const double *row, char *scratch)
+static bool may_go_both_ways(const cfrf_model *model, const double *clean_row)
+{
+    for (uint32_t column = 0; USES(model, CFRF_FRACTIONS) && column < model->n_columns; column++)
+        if (isnan(clean_row[column]))
+            return true;
+    return false;
+}
+
+/* Return every tree's vector for a prepared row, or NULL to leave that to the core. */
+static const double *pool_trees(const plan *plan, char *scratch)
 {
     const cfrf_model *model = &plan->model;
     const offsets at = lay_out(plan, 1);
-    double *vectors = (double *)(scratch + at.sums);
+    double *vectors = memset(scratch + at.sums, 0, at.keys - at.sums);
     uint32_t *reached = (uint32_t *)(scratch + at.reached);
-    cfrf_prepare(model, row, NULL, scratch);
-    memset(vectors, 0, at.keys - at.sums);
     if (plan->blends) {
         blends_pool(plan->blends, plan->leaves, BUFFER(float, POINT), reached, vectors);
-        return cfrf_combine(model, scratch, vectors);
+    } else if (plan->fuzzy) {
+        fuzzy_pool(plan->fuzzy, plan->leaves, BUFFER(float, MEMBERSHIPS), reached, vectors);
+    } else if (may_go_both_ways(model, BUFFER(double, ROW))) {
+        return NULL;
+    } else {
+        const float whole = 1;
+        plan->walker->make_keys(plan->walker, BUFFER(double, ROW), 1, scratch, scratch + at.keys);
+        plan->walker->walk_forest(plan->walker, scratch + at.keys, reached);
+        for (uint32_t tree = 0; tree < model->n_trees; tree++)
+            leaves_add_weighted(plan->leaves, tree, reached + tree, &whole, 1,
+                                vectors + tree * model->n_outputs);
     }
-    const float whole = 1;
-    plan->walker->make_keys(plan->walker, BUFFER(double, ROW), 1, scratch, scratch + at.keys);
-    plan->walker->walk_forest(plan->walker, scratch + at.keys, reached);
-    for (uint32_t tree = 0; tree < model->n_trees; tree++)
-        leaves_add_weighted(plan->leaves, tree, reached + tree, &whole, 1,
-                            vectors + tree * model->n_outputs);
-    return cfrf_combine(model, scratch, vectors);
+    return vectors;
+}
+
+static uint32_t predict_row(const plan *plan, const double *row, const float *memberships,
+                            void *scratch)
+{
+    if (!plan->leaves)
+        return cfrf_predict(&plan->model, row, memberships, scratch);
+    cfrf_prepare(&plan->model, row, memberships, scratch);
+    return cfrf_combine(&plan->model, scratch, pool_trees(plan, scratch));
 }
 
 void plan_predict(const plan *plan, double *rows, const float *memberships, size_t n_rows,
@@ -139,10 +162,8 @@ void plan_predict(const plan *plan, double *rows, const float *memberships, size
         return;
     }
     for (size_t i = 0; i < n_rows; i++) {
-        const double *row = rows + i * model->n_columns;
         const float *given = memberships ? memberships + i * model->n_memberships : NULL;
-        labels[i] = (int32_t)(plan->leaves ? predict_combined(plan, row, scratch)
-                                           : cfrf_predict(model, row, given, scratch));
+        labels[i] = (int32_t)predict_row(plan, rows + i * model->n_columns, given, scratch);
         if (values)
             cfrf_values(model, scratch, values + i * model->n_values);
     }

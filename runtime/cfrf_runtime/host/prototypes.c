@@ -11,8 +11,6 @@ typedef union {
 
 enum { N_CHILDREN, N_AXES, CHILDREN, WIDTH = 4 };
 
-#define IS_LEAF 0x80000000u /* in a reference; otherwise it is a record's offset */
-
 typedef struct {
     walker base;
     const cfrf_model *model;

@@ -1,0 +1,180 @@
+/* Fuzzy trees. A row belongs to few of a column's sets, so those are listed once, and each split
+ * follows only them, through a queue that is filled without a branch on any weight. */
+#include "host.h"
+
+/* A split is one record of words: its column, then a reference to each child. */
+enum { COLUMN, CHILDREN };
+
+/* A crisp number is in one set or two. Lists are padded to two, so that their loop is predictable. */
+enum { SHORTEST_LIST = 2 };
+
+typedef struct {
+    uint32_t branch;
+    float share;
+} membership;
+
+typedef struct {
+    const membership *start, *end;
+} membership_list;
+
+struct spreader {
+    const cfrf_model *model;
+    float min_weight;
+    uint32_t most_nodes; /* in one tree */
+    uint32_t *roots, *records, *first_set;
+};
+
+typedef struct {
+    membership_list *lists;
+    membership *memberships;
+    cfrf_visit *queue;
+    double *leaf_vector;
+    uint32_t *reached;
+    float *weights;
+} buffers;
+
+static size_t lay_out(const spreader *self, char *scratch, buffers *at)
+{
+    const cfrf_model *model = self->model;
+    const size_t n_listed = model->n_memberships + (size_t)model->n_columns;
+    const size_t room = self->most_nodes + 1;
+    size_t size = 0;
+#define PLACE(field, count)                                                                        \
+    (at ? at->field = (void *)(scratch + size) : NULL, size += (count) * sizeof *at->field)
+    PLACE(lists, model->n_columns);
+    PLACE(memberships, n_listed);
+    PLACE(queue, room);
+    PLACE(leaf_vector, model->n_outputs);
+    PLACE(reached, room);
+    PLACE(weights, room);
+#undef PLACE
+    return size;
+}
+
+size_t fuzzy_scratch_size(const spreader *self)
+{
+    return lay_out(self, NULL, NULL);
+}
+
+static void list_memberships(const spreader *self, const float *degrees, const buffers *at)
+{
+    membership *end = at->memberships;
+    for (uint32_t column = 0; column < self->model->n_columns; column++) {
+        const membership *start = end;
+        for (uint32_t set = self->first_set[column]; set < self->first_set[column + 1]; set++) {
+            *end = (membership){set - self->first_set[column], degrees[set]};
+            end += degrees[set] > 0;
+        }
+        while (end - start < SHORTEST_LIST)
+            *end++ = (membership){0, 0};
+        at->lists[column] = (membership_list){start, end};
+    }
+}
+
+/* List the leaves that the row reaches in one tree, with their weights. Return how many. */
+static size_t spread(const spreader *self, uint32_t root, const buffers *at)
+{
+    cfrf_visit *restrict queue = at->queue;
+    uint32_t *restrict reached = at->reached;
+    float *restrict weights = at->weights;
+    const float min_weight = self->min_weight;
+    size_t n_reached = root >> 31, n_queued = !n_reached;
+    queue[0] = (cfrf_visit){root, 1};
+    reached[0] = root & ~IS_LEAF;
+    weights[0] = 1;
+    for (size_t next = 0; next < n_queued; next++) {
+        const cfrf_visit visit = queue[next];
+        const uint32_t *record = self->records + visit.node;
+        const membership_list list = at->lists[record[COLUMN]];
+        for (const membership *in = list.start; in < list.end; in++) {
+            const uint32_t child = record[CHILDREN + in->branch];
+            const float weight = visit.weight * in->share;
+            const size_t is_followed = weight > min_weight, is_leaf = child >> 31;
+            queue[n_queued] = (cfrf_visit){child, weight};
+            reached[n_reached] = child & ~IS_LEAF;
+            weights[n_reached] = weight;
+            n_queued += is_followed & ~is_leaf;
+            n_reached += is_followed & is_leaf;
+        }
+    }
+    return n_reached;
+}
+
+static void take_minimum(const spreader *self, const leaf_table *table, uint32_t tree,
+                         const buffers *at, size_t n_reached, double *vector)
+{
+    const uint32_t n_outputs = self->model->n_outputs;
+    for (size_t i = 0; i < n_reached; i++) {
+        double *own = memset(at->leaf_vector, 0, n_outputs * sizeof *own);
+        leaves_add_weighted(table, tree, at->reached + i, at->weights + i, 1, own);
+        for (uint32_t output = 0; output < n_outputs; output++)
+            vector[output] = !i || own[output] < vector[output] ? own[output] : vector[output];
+    }
+}
+
+void fuzzy_pool(const spreader *self, const leaf_table *table, const float *degrees, void *scratch,
+                double *vectors)
+{
+    const cfrf_model *model = self->model;
+    const bool is_weighted = POOL(model) == POOL_SUM || POOL(model) == POOL_MIN;
+    buffers at;
+    lay_out(self, scratch, &at);
+    list_memberships(self, degrees, &at);
+    for (uint32_t tree = 0; tree < model->n_trees; tree++, vectors += model->n_outputs) {
+        const size_t n_reached = spread(self, self->roots[tree], &at);
+        for (size_t i = 0; !is_weighted && i < n_reached; i++)
+            at.weights[i] = 1;
+        if (POOL(model) >= POOL_MIN)
+            take_minimum(self, table, tree, &at, n_reached, vectors);
+        else
+            leaves_add_weighted(table, tree, at.reached, at.weights, n_reached, vectors);
+    }
+}
+
+/* Records lie in the order of the splits, and each is one word longer than its children. */
+static uint32_t reference_to(const cfrf_model *model, uint32_t node)
+{
+    const uint32_t split = splits_before(model, node);
+    return is_split(model, node) ? split + first_child(model, split) - model->n_trees
+                                 : IS_LEAF | get_index(model, LEAF_ROW, node - split);
+}
+
+/* A tree's nodes at each level are one run, and their children are the next. */
+static uint32_t count_nodes(const cfrf_model *model, uint32_t tree)
+{
+    uint32_t count = 0;
+    for (uint32_t first = tree, last = tree; first <= last;) {
+        count += last - first + 1;
+        first = first_child(model, splits_before(model, first));
+        last = first_child(model, splits_before(model, last) + (uint32_t)is_split(model, last)) - 1;
+    }
+    return count;
+}
+
+spreader *fuzzy_expand(const cfrf_model *model, arena *memory)
+{
+    spreader *self = TAKE(memory, spreader, 1);
+    if (!self || !(self->roots = TAKE(memory, uint32_t, model->n_trees)) ||
+        !(self->records = TAKE(memory, uint32_t, COUNT(model, IS_SPLIT) + model->n_splits)) ||
+        !(self->first_set = TAKE(memory, uint32_t, model->n_columns + 1)))
+        return NULL;
+    self->model = model;
+    self->min_weight = get_float(model, PARAMETERS, MIN_WEIGHT);
+    for (uint32_t column = 0; column <= model->n_columns; column++)
+        self->first_set[column] = get(model, CROSSOVER_START, column) + column;
+    for (uint32_t tree = 0; tree < model->n_trees; tree++) {
+        const uint32_t n_nodes = count_nodes(model, tree);
+        self->roots[tree] = reference_to(model, tree);
+        self->most_nodes = n_nodes > self->most_nodes ? n_nodes : self->most_nodes;
+    }
+    uint32_t *word = self->records;
+    for (uint32_t split = 0; split < model->n_splits; split++) {
+        const uint32_t test = get_index(model, SPLIT_TEST, split);
+        if (get(model, TEST_KIND, test) != KIND_FUZZY)
+            return NULL;
+        *word++ = get(model, TEST_COLUMN, test);
+        for (uint32_t node = first_child(model, split); node < first_child(model, split + 1); node++)
+            *word++ = reference_to(model, node);
+    }
+    return self;
+}

@@ -1,0 +1,32 @@
+"""A package imports only those before it."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ["runtime/cfrf_runtime", "formats/cfrf_formats", "trainer/cfrf_trainer", "compiler/cfrf"]
+
+
+def imported_by(folder):
+    names = set()
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                names.update(alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                names.add(node.module or "")
+    return {name.partition(".")[0] for name in names}
+
+
+@pytest.mark.parametrize("position", range(len(PACKAGES) - 1))
+def test_no_package_imports_a_later_one(position):
+    later = {Path(folder).name for folder in PACKAGES[position + 1 :]}
+    assert not imported_by(PACKAGES[position]) & later
+
+
+def test_the_runtime_needs_only_numpy_and_msgpack():
+    outside = imported_by(PACKAGES[0]) - sys.stdlib_module_names
+    assert outside == {"cfrf_runtime", "msgpack", "numpy"}
