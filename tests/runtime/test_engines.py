@@ -1,5 +1,8 @@
 """Both engines against the plain walker, for every kind of split and way of combining."""
 
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -88,3 +91,22 @@ def test_a_tree_too_wide_for_the_fast_layout_still_runs():
     model = load(write_cfrf(Forest((Column("x"),), (tree,), np.zeros(1))))
     x = np.arange(0, 2**18, 997.0)
     np.testing.assert_array_equal(model.predict(x[:, None]), x)
+
+
+@pytest.mark.parametrize(("depth", "path"), [(6, "small trees"), (14, "thresholds")])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
+    rng = np.random.default_rng(0)
+    forest = random_forest(
+        "mean", n_trees=100 if depth == 6 else 9, depth=depth, precision=precision
+    )
+    readings = rng.normal(size=3000).astype(precision).astype(float)
+    trees = [replace(t, threshold=rng.choice(readings, t.n_nodes)) for t in forest.trees]
+    contents = unpack(write_cfrf(replace(forest, trees=tuple(trees))))
+    rows = rng.choice([*readings, *[np.nan] * 300], (330, 4))
+    expected = run(NumpyEngine(*contents), rows, False).values
+    for level in (WITHOUT_AVX2, FASTEST):
+        engine = Engine(*contents, level)
+        assert engine.path == path or sys.platform == "win32"
+        np.testing.assert_array_equal(run(engine, rows, False).values, expected)
+        np.testing.assert_array_equal([engine.predict_one(row) for row in rows], expected[:, 0])

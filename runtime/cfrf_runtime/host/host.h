@@ -24,7 +24,9 @@
 #endif
 
 /* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
-enum { LANES = 8, MAX_BLOCK_ROWS = 256 };
+enum { LANES = 8, SMALL_TREE_ROWS = 128, MAX_BLOCK_ROWS = 256 };
+
+#define EACH_LANE for (size_t lane = 0; lane < LANES; lane++)
 
 /* Marks a leaf in a reference to a node; any other is the offset of a split's record. */
 #define IS_LEAF 0x80000000u
@@ -62,8 +64,10 @@ struct walker {
                       uint32_t *reached);
 };
 
-/* thresholds.c and prototypes.c. NULL if the model does not fit the layout. */
-walker *thresholds_expand(const cfrf_model *model, arena *memory);
+/* Each has its own file, and gives NULL if the model does not fit its layout. That for small trees
+ * takes only batches, and needs room for a multiple of SMALL_TREE_ROWS rows. */
+walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank);
+walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2);
 walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t *roots,
                           uint32_t n_roots, bool ends_at_leaf_row);
 
@@ -86,7 +90,7 @@ typedef struct {
     cfrf_model model;
     arena memory;
     leaf_table *leaves;
-    walker *walker;
+    walker *walker, *small_trees;
     blender *blends;
     spreader *fuzzy;
     const char *path; /* its name, for tests and benchmarks */

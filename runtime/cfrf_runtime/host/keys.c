@@ -10,13 +10,18 @@ static inline uint32_t rising_bits(float x)
     return bits ^ ((uint32_t)((int32_t)bits >> 31) | 0x80000000u);
 }
 
-/* Count the thresholds below x, without a branch that depends on it. */
-static inline uint32_t rank_of(const key_column *column, double x)
+/* Count the thresholds below each x, with the searches in step and no branch on any comparison. */
+ALWAYS_INLINE void find_ranks(const key_column *column, const double *x, size_t count,
+                              uint32_t *ranks)
 {
-    const double *low = column->thresholds;
-    for (uint32_t count = column->count; count > 1; count -= count / 2)
-        low += (size_t)(low[count / 2 - 1] < x) * (count / 2);
-    return (uint32_t)(low - column->thresholds) + (*low < x);
+    size_t low[LANES] = {0};
+    for (size_t left = column->count; left > 1; left -= left / 2) {
+        const double *middle = column->thresholds + left / 2 - 1;
+        for (size_t i = 0; i < count; i++)
+            low[i] += (0 - (size_t)(middle[low[i]] < x[i])) & left / 2;
+    }
+    for (size_t i = 0; i < count; i++)
+        ranks[i] = (uint32_t)low[i] + (column->thresholds[low[i]] < x[i]);
 }
 
 static int compare_doubles(const void *first, const void *second)
@@ -100,7 +105,7 @@ bool keys_expand(const cfrf_model *model, arena *memory, key_maker *maker, key_t
     if (!columns)
         return false;
     maker->n_columns = n_columns;
-    maker->ranks = HAS(model, FLAG_FLOAT64);
+    maker->is_float64 = HAS(model, FLAG_FLOAT64);
     /* Only the tests that a split uses were checked. For now, `bound` is a test's place. */
     for (uint32_t split = 0; split < model->n_splits; split++) {
         const uint32_t test = get_index(model, SPLIT_TEST, split);
@@ -115,10 +120,11 @@ bool keys_expand(const cfrf_model *model, arena *memory, key_maker *maker, key_t
     for (uint32_t i = 0; i < n_columns; i++)
         if (columns[i].thresholds)
             sort_distinct(&columns[i]);
-    for (uint32_t test = 0; maker->ranks && test < n_tests; test++)
+    for (uint32_t test = 0; maker->ranks && test < n_tests; test++) {
+        const double threshold = get_real(model, TEST_OPERAND, test);
         if (tests[test].slot != UNUSED && get(model, TEST_KIND, test) == KIND_THRESHOLD)
-            tests[test].bound =
-                rank_of(column_of(model, columns, test), get_real(model, TEST_OPERAND, test));
+            find_ranks(column_of(model, columns, test), &threshold, 1, &tests[test].bound);
+    }
     maker->numbers = columns;
     maker->categories = columns + n_columns;
     maker->n_numbers = drop_unused(maker->numbers, n_columns);
@@ -126,35 +132,62 @@ bool keys_expand(const cfrf_model *model, arena *memory, key_maker *maker, key_t
     return true;
 }
 
-ALWAYS_INLINE void make_row(const key_maker *maker, const double *row, size_t stride,
-                            uint32_t *restrict keys)
+ALWAYS_INLINE void key_numbers(const key_maker *maker, const key_column *column,
+                               const double *const *rows, size_t count, uint32_t *restrict keys)
 {
-    keys[0] = 0;
-    for (size_t i = 0; i < maker->n_numbers; i++) {
-        const key_column *column = &maker->numbers[i];
-        const double x = row[column->column];
-        const uint32_t key = maker->ranks ? rank_of(column, x) : rising_bits((float)x);
-        const uint32_t missing = 0u - (uint32_t)(x != x);
-        keys[(2 * i + 1) * stride] = key & ~missing;
-        keys[(2 * i + 2) * stride] = key | missing;
+    double x[LANES];
+    uint32_t found[LANES];
+    for (size_t i = 0; i < count; i++)
+        x[i] = rows[i][column->column];
+    if (maker->ranks) {
+        for (size_t i = 0; !maker->is_float64 && i < count; i++)
+            x[i] = (float)x[i];
+        find_ranks(column, x, count, found);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            found[i] = rising_bits((float)x[i]);
     }
-    for (size_t i = 0; i < maker->n_categories; i++) {
-        const key_column *column = &maker->categories[i];
-        const double x = row[column->column];
-        const uint8_t *sides = column->sides + (x != x ? column->n_codes : (size_t)x) * column->count;
-        for (size_t place = 0; place < column->count; place++)
-            keys[(column->first_slot + place) * stride] = sides[place];
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t missing = 0u - (uint32_t)(x[i] != x[i]);
+        keys[i] = found[i] & ~missing;
+        keys[count + i] = found[i] | missing;
     }
+}
+
+ALWAYS_INLINE void key_categories(const key_column *column, const double *const *rows, size_t count,
+                                  uint32_t *restrict keys)
+{
+    const uint8_t *sides[LANES];
+    for (size_t i = 0; i < count; i++) {
+        const double x = rows[i][column->column];
+        sides[i] = column->sides + (x != x ? column->n_codes : (size_t)x) * column->count;
+    }
+    for (size_t place = 0; place < column->count; place++)
+        for (size_t i = 0; i < count; i++)
+            keys[place * count + i] = sides[i][place];
+}
+
+ALWAYS_INLINE void key_group(const key_maker *maker, const double *const *rows, size_t count,
+                             uint32_t *keys)
+{
+    const key_column *column;
+    memset(keys, 0, count * sizeof *keys);
+    for (column = maker->numbers; column < maker->numbers + maker->n_numbers; column++)
+        key_numbers(maker, column, rows, count, keys + column->first_slot * count);
+    for (column = maker->categories; column < maker->categories + maker->n_categories; column++)
+        key_categories(column, rows, count, keys + column->first_slot * count);
 }
 
 void keys_make(const key_maker *maker, const double *rows, size_t n_rows, uint32_t *keys)
 {
     if (n_rows == 1) {
-        make_row(maker, rows, 1, keys);
+        key_group(maker, &rows, 1, keys);
         return;
     }
-    /* The last row stands in for those that fill up its group. */
-    for (size_t i = 0; i < round_up(n_rows, LANES); i++)
-        make_row(maker, rows + (i < n_rows ? i : n_rows - 1) * maker->n_columns, LANES,
-                 keys + i / LANES * LANES * maker->n_slots + i % LANES);
+    for (size_t first = 0; first < n_rows; first += LANES) {
+        const double *group[LANES]; /* the last row stands in for any that the last group lacks */
+        EACH_LANE group[lane] =
+            rows + (first + lane < n_rows ? first + lane : n_rows - 1) * maker->n_columns;
+        key_group(maker, group, LANES, keys + first * maker->n_slots);
+    }
 }

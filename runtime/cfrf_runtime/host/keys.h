@@ -1,7 +1,7 @@
 /* Every threshold and category test as one comparison: go right if keys[slot] > bound.
  *
  * A number column has two slots, for tests that send a missing value left and right. Its key is a
- * float32's bits in rising order, or a float64's rank among the column's thresholds. A category
+ * float32's bits in rising order, or the value's rank among the column's thresholds. A category
  * test has a slot of its own, holding 0 or 1. Slot 0 is always 0, so that a leaf stays put. */
 #ifndef CFRF_KEYS_H
 #define CFRF_KEYS_H
@@ -22,11 +22,11 @@ typedef struct {
 
 typedef struct {
     uint32_t n_columns, n_slots, n_numbers, n_categories;
-    bool ranks;
+    bool ranks, is_float64;
     key_column *numbers, *categories;
 } key_maker;
 
-/* Fill `tests`, which has an entry for each of the image's. False if the slots are too many. */
+/* Set `ranks` first. Fills an entry of `tests` for each of the image's; false if slots run out. */
 bool keys_expand(const cfrf_model *model, arena *memory, key_maker *maker, key_test *tests);
 
 /* One row's keys lie side by side. A block's lie in groups of LANES rows, slot by slot. */

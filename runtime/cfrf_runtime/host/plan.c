@@ -33,10 +33,15 @@ static const char *expand(plan *plan, bool use_avx2)
         return (plan->fuzzy = fuzzy_expand(model, &plan->memory)) ? "fuzzy" : NULL;
     if (USES(model, CFRF_BLENDS))
         return (plan->blends = blends_expand(model, &plan->memory, use_avx2)) ? "blends" : NULL;
-    if (!USES(model, CFRF_PROTOTYPES))
-        return (plan->walker = thresholds_expand(model, &plan->memory)) ? "thresholds" : NULL;
-    plan->walker = prototypes_expand(model, &plan->memory, NULL, model->n_trees, true);
-    return plan->walker ? "prototypes" : NULL;
+    if (USES(model, CFRF_PROTOTYPES)) {
+        plan->walker = prototypes_expand(model, &plan->memory, NULL, model->n_trees, true);
+        return plan->walker ? "prototypes" : NULL;
+    }
+    if (!(plan->walker = thresholds_expand(model, &plan->memory, false)))
+        return NULL;
+    if (!USES(model, PARTS_NOT_PLAIN))
+        plan->small_trees = small_trees_expand(model, &plan->memory, use_avx2);
+    return plan->small_trees ? "small trees" : "thresholds";
 }
 
 void plan_expand(plan *plan, plan_level level)
@@ -45,7 +50,8 @@ void plan_expand(plan *plan, plan_level level)
     plan->path = level == PORTABLE_ONLY ? NULL : expand(plan, level == FASTEST && HAS_AVX2());
     if (!plan->path || plan->memory.failed) {
         arena_free(&plan->memory);
-        plan->leaves = NULL, plan->walker = NULL, plan->blends = NULL, plan->fuzzy = NULL;
+        plan->walker = plan->small_trees = NULL;
+        plan->leaves = NULL, plan->blends = NULL, plan->fuzzy = NULL;
         plan->path = "portable";
     }
     const size_t row_bytes = 8 * (size_t)(model->n_columns + model->n_outputs) +
@@ -59,16 +65,23 @@ typedef struct {
     size_t sums, keys, reached, end;
 } offsets;
 
+static const walker *walker_for(const plan *plan, size_t n_rows)
+{
+    return plan->small_trees && n_rows >= SMALL_TREE_ROWS / 2 ? plan->small_trees : plan->walker;
+}
+
 static offsets lay_out(const plan *plan, size_t n_rows)
 {
     const cfrf_model *model = &plan->model;
-    const size_t n_keyed = n_rows == 1 ? 1 : round_up(n_rows, LANES);
+    const walker *walker = walker_for(plan, n_rows);
+    const size_t n_keyed =
+        n_rows == 1 ? 1 : round_up(n_rows, walker == plan->walker ? LANES : SMALL_TREE_ROWS);
     const size_t n_sums = USES(model, PARTS_NOT_PLAIN) ? model->n_trees : n_rows;
-    const size_t n_walks = round_up(n_rows > model->n_trees ? n_rows : model->n_trees, LANES);
+    const size_t n_walks = round_up(n_keyed > model->n_trees ? n_keyed : model->n_trees, LANES);
     offsets at;
     at.sums = round_up(model->scratch_size, 8);
     at.keys = at.sums + (plan->leaves ? 8 * n_sums * model->n_outputs : 0);
-    at.reached = at.keys + (plan->walker ? n_keyed * plan->walker->key_bytes : 0);
+    at.reached = at.keys + (walker ? n_keyed * walker->key_bytes : 0);
     at.end = at.reached + (plan->blends  ? blends_scratch_size(plan->blends)
                            : plan->fuzzy ? fuzzy_scratch_size(plan->fuzzy)
                                          : 8 * n_walks);
@@ -84,7 +97,7 @@ static void predict_plain_sums(const plan *plan, double *rows, size_t n_rows, ch
                                int32_t *labels, double *values)
 {
     const cfrf_model *model = &plan->model;
-    const walker *walker = plan->walker;
+    const walker *walker = walker_for(plan, n_rows);
     const offsets at = lay_out(plan, n_rows);
     uint64_t *totals = (uint64_t *)(scratch + at.sums);
     uint32_t *reached = (uint32_t *)(scratch + at.reached);

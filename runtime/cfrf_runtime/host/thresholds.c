@@ -1,24 +1,8 @@
-/* Threshold and category trees as 8-byte nodes, walked several at a time without a branch on any
- * comparison, so that their loads overlap. */
-#include "keys.h"
+/* Walk threshold and category trees several at a time, without a branch on any comparison, so that
+ * their loads overlap. */
+#include "thresholds.h"
 
 enum { MAX_JUMP = UINT16_MAX, SHALLOW = 10 };
-
-typedef struct {
-    uint32_t bound; /* a leaf's row of the leaf table */
-    uint16_t slot;
-    uint16_t jump; /* to the left child, which the right one follows; 0 in a leaf */
-} node;
-
-typedef struct {
-    walker base;
-    key_maker keys;
-    uint32_t n_trees;
-    uint32_t *root, *depth; /* the last tree's are repeated, up to a multiple of LANES */
-    node *nodes;
-} threshold_walker;
-
-#define EACH_LANE for (size_t lane = 0; lane < LANES; lane++)
 
 /* Lane i reads keys[slot * stride + i * shift]. */
 ALWAYS_INLINE void walk_in_step(const node *nodes, const uint32_t *starts, size_t start_shift,
@@ -111,7 +95,7 @@ static bool place_nodes(const cfrf_model *model, threshold_walker *self, const k
     return true;
 }
 
-walker *thresholds_expand(const cfrf_model *model, arena *memory)
+walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank)
 {
     const uint32_t n_nodes = COUNT(model, IS_SPLIT), n_trees = model->n_trees;
     const size_t n_padded = round_up(n_trees, LANES);
@@ -124,6 +108,7 @@ walker *thresholds_expand(const cfrf_model *model, arena *memory)
     key_test *tests = TAKE(&temporary, key_test, COUNT(model, TEST_OPERAND));
     uint32_t *tree_of = TAKE(&temporary, uint32_t, n_nodes + 2);
     uint32_t *cursors = TAKE(&temporary, uint32_t, 2 * n_trees);
+    self->keys.ranks = by_rank || HAS(model, FLAG_FLOAT64);
     bool fits = !temporary.failed && keys_expand(model, memory, &self->keys, tests);
     if (fits) {
         measure_trees(model, self, tree_of, cursors);
