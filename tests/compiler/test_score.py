@@ -96,6 +96,14 @@ def test_gzip_and_parquet_in_and_out():
     pd.testing.assert_frame_equal(pd.read_csv("out.csv.gz"), expected)
 
 
+def test_arff(tmp_path):
+    fitted = export()
+    attributes = "".join(f"@attribute '{name}' real\n" for name in X)
+    rows = X.to_csv(index=False, header=False)
+    (tmp_path / "rows.arff").write_text(f"@relation iris\n{attributes}@data\n{rows}")
+    assert parsed(score("rows.arff"))["prediction"].tolist() == fitted.predict(X).tolist()
+
+
 def test_formulas_become_text_and_numbers_stay():
     export(y=np.where(IRIS.target == 0, "=a", "b"))
     notes = ["=1+1", "@x", "-2+3", "-1.5", "+2", "-", 'a,"b"\nc', "007"]

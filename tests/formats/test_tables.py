@@ -114,6 +114,9 @@ def test_parquet_and_gzip(read, pack):
 def test_another_encoding_is_named_not_guessed(read):
     with pytest.raises(TableError, match="--encoding"):
         read(CLEAN.encode("utf-16"))
+    with pytest.raises(TableError, match="not utf-16 text"):
+        read(CLEAN, encoding="utf-16")
+    np.testing.assert_array_equal(read("\ufeff" + CLEAN, encoding="utf-8").rows, ROWS)
     np.testing.assert_array_equal(read(CLEAN.encode("utf-16"), encoding="utf-16").rows, ROWS)
 
 
@@ -132,6 +135,8 @@ def test_another_encoding_is_named_not_guessed(read):
         (lines(HEADER, *(row + "," for row in BODY * 60), "1,5,blue,2"), "line 242 has 4 fields"),
         ("Title\n\n" + CLEAN + "\n1,blue,heavy\n", "line 9, column 'mass': 'heavy' is not a n"),
         (CLEAN + "inf,blue,1\n", "line 6, column 'size': the number is infinite"),
+        (CLEAN + "1" * 100_000 + "x,blue,1\n", r"'1+\.\.\.' is not a number"),
+        (CLEAN + "1\x002,blue,1\n", "'1 2' is not a number"),
         (CLEAN + "1_0,blue,1\n", "'1_0' is not a number"),
         (lines("size,mass,shade", "1,2,blue", '1,2,"blue', "1,2,blue"), "line 3: a quote is never"),
         (lines(HEADER, '"1,234",blue,5'), r"line 2, .*'1,234' is 1234 .* 1\.234 .*--decimal"),

@@ -18,7 +18,7 @@ MISSING = ("", "?", "NA", "N/A", "NaN", "NULL", "#N/A", "#NA", "<NA>", "N.A.", r
 NO_NUMBER = ("None", "nil", "missing", "-", "--", "–", "—", ".")
 BOOLEANS = {"true": 1.0, "false": 0.0}
 
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE | re.A)
+_PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE | re.A)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
 _CURRENCY = re.compile(r"^([+(-]?)[$€£¥₹] ?| ?[$€£¥₹]$")

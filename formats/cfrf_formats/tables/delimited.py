@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cfrf_formats.tables.cells import Notation, name_key, shortened
+from cfrf_formats.tables.cells import Notation, looks_like_number, name_key, shortened
 from cfrf_formats.tables.layout import Layout, find_layout
 from cfrf_formats.tables.records import SPACES, Block, Lines, Record, TextChunk, split_records
 from cfrf_formats.tables.table import Expected, Options, Table, TableError, counted
@@ -124,7 +124,8 @@ class _Body:
         position, word = next((p, name_key(x)) for p, x in enumerate(last.fields) if x.strip())
         above = {name_key(cell) for row in rows for cell in row.fields[position : position + 1]}
         is_total = _TOTAL.fullmatch(word) and word not in above | self._layout.categories
-        if not (is_total or word == _CODE_FENCE):
+        is_sum = all(looks_like_number(x) or not x.strip() for x in last.fields[position + 1 :])
+        if not ((is_total and is_sum) or word == _CODE_FENCE):
             return records
         self._layout.notices.append(
             f"Skipped line {last.line} of {self._source.name}: {word!r} marks it as no row of data."

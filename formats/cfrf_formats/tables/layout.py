@@ -45,7 +45,7 @@ def find_layout(name: str, block: Block, options: Options, expected: Expected) -
         block = block.from_line(max(options.header, block.first_line))
     block = Block(block.first_line, "".join(block.lines()[: 10 * SAMPLE_ROWS]))
     split = _Split(block, separator, expected) if separator else _best_split(block, expected)
-    if not split.records:
+    if not any(cell.strip(_SEPARATORS) for record in split.records for cell in record.fields):
         raise TableError(_why_no_records(name, block, options))
     top = _Top(name, split, expected)
     if options.header is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TextIO
 
@@ -87,7 +87,7 @@ class Lines:
 
 def split_records(block: Block, separator: str, source: Lines | None = None) -> Iterator[Record]:
     """Split a block. With a `source`, check quotes, and draw on it to finish the last record."""
-    lines = [line.replace("\0", "") for line in block.lines()]
+    lines = [line.replace("\0", " ") for line in block.lines()]  # NUL pads fixed-width exports
     if separator == SPACES:
         for number, line in enumerate(lines, block.first_line):
             yield Record(number, _split_at_spaces(line))
@@ -149,34 +149,36 @@ class TextChunk:
         return cls(text.getvalue().encode(), lines, ",", notation)
 
     def read(self, numbers: Sequence[int], texts: Sequence[int]) -> dict[int, Cells]:
-        plain = set(numbers) - set(texts)
         try:
-            frame = self._parse(plain, texts)
+            cells = self._parse(
+                set(numbers) - set(texts),
+                dtype=np.float64,
+                decimal=self.notation.decimal,
+                na_values=self.notation.missing_spellings,
+                keep_default_na=False,
+                **_EXACT_FLOATS,
+            )
         except ValueError:
-            plain, frame = set(), self._parse((), [*numbers, *texts])
-        return {
-            position: cells.to_numpy() if position in plain else Texts.of(cells)
-            for position, cells in frame.items()
-        }
+            cells, texts = {}, [*numbers, *texts]
+        return cells | {position: Texts.of(x) for position, x in self._texts(texts).items()}
 
     def originals(self, positions: Sequence[int]) -> list[Any]:
-        frame = self._parse((), positions)
-        return [[cell.strip() for cell in frame[position].tolist()] for position in positions]
+        columns = self._texts(positions)
+        return [[cell.strip() for cell in columns[position].tolist()] for position in positions]
 
-    def _parse(self, numbers: Iterable[int], texts: Iterable[int]) -> pd.DataFrame:
-        types = dict.fromkeys(numbers, np.dtype(float)) | dict.fromkeys(texts, np.dtype(object))
-        if not types:
-            return pd.DataFrame()
-        return pd.read_csv(
+    def _texts(self, positions: Sequence[int]) -> dict[int, Any]:
+        return self._parse(set(positions), dtype=object, na_filter=False)
+
+    def _parse(self, positions: set[int], **how: Any) -> dict[int, Any]:
+        if not positions:
+            return {}
+        frame = pd.read_csv(
             io.BytesIO(self.data),
             sep=self.separator,
             header=None,
-            usecols=list(types),
-            dtype=types,
-            decimal=self.notation.decimal,
-            na_values=dict.fromkeys(numbers, self.notation.missing_spellings),
-            keep_default_na=False,
+            usecols=positions,
             skip_blank_lines=False,
             low_memory=False,
-            **_EXACT_FLOATS,
+            **how,
         )
+        return dict(zip(frame.columns.tolist(), frame.to_numpy().T, strict=True))
