@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,15 @@ def export(
     X: Any = None,
     y: Any = None,
     valid: tuple[Any, Any] | None = None,
+    max_size: int | str | None = None,
+    max_loss: float | None = None,
     method: str | None = None,
     trees: int | None = None,
     accuracy_decile: int | None = None,
     distance_decile: int | None = None,
     exact_deciles: bool = False,
     metric: str | None = None,
+    report: str | os.PathLike[str] | None = None,
     seed: int = 0,
 ) -> Report:
     """Write a fitted model, or the one in a file, to `out`, once it is shown to answer alike.
@@ -45,7 +49,7 @@ def export(
     Raises a ValueError, and writes nothing, if the model or the request cannot be exported.
     """
     path = Path(model) if isinstance(model, str | os.PathLike) else None
-    check_destination(Path(out), [path])
+    check_destination(Path(out), [path], None if report is None else Path(report))
     if X is None and y is not None:
         raise ExportError("y was given without X. Give the rows that it belongs to.")
     if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
@@ -54,12 +58,15 @@ def export(
     request = Request(
         data=None if X is None else encode_data(source.forest, "X", X, y),
         valid=None if valid is None else encode_data(source.forest, "valid", *valid),
+        max_size=max_size,
+        max_loss=max_loss,
         method=method,
         trees=trees,
         accuracy_decile=accuracy_decile,
         distance_decile=distance_decile,
         exact_deciles=exact_deciles,
         metric=metric,
+        report=None if report is None else Path(report),
         seed=seed,
     )
     return export_source(source, Path(out), request, path)
@@ -72,34 +79,43 @@ def export_source(source: Source, out: Path, request: Request, path: Path | None
     for data in given:
         check_data(source.forest, data)
 
-    with replacing(out) as draft:
+    page = replacing(request.report) if request.report else nullcontext()
+    with page as page_draft, replacing(out) as draft:
         shrunk = _shrink(source, request)
         chosen = shrunk.source if shrunk else source
         forest = simplify(chosen.forest)
         written = output.write(forest)
         verification = verify(chosen, forest, output, written, given, request.seed)
         score, scored_on = _score(source, shrunk, request)
+        report = Report(
+            source=source.description,
+            source_bytes=path.stat().st_size if path else None,
+            path=str(out),
+            n_bytes=len(written),
+            n_trees=len(forest.trees),
+            n_splits=forest.n_splits,
+            n_columns=len(forest.columns),
+            n_classes=None if forest.classes is None else len(forest.classes),
+            verification=verification,
+            metric=metric.name,
+            score=score,
+            scored_on=scored_on,
+            comparison=shrunk.comparison if shrunk else None,
+        )
         draft.write_bytes(written)
+        if page_draft:
+            from cfrf.html_report import render
 
-    return Report(
-        source=source.description,
-        source_bytes=path.stat().st_size if path else None,
-        path=str(out),
-        n_bytes=len(written),
-        n_trees=len(forest.trees),
-        n_splits=forest.n_splits,
-        n_columns=len(forest.columns),
-        n_classes=None if forest.classes is None else len(forest.classes),
-        verification=verification,
-        metric=metric.name,
-        score=score,
-        scored_on=scored_on,
-        comparison=shrunk.comparison if shrunk else None,
-    )
+            page_draft.write_text(render(report), encoding="utf-8")
+    return report
 
 
 def _shrink(source: Source, request: Request) -> Shrunk | None:
     """The one place where the source gives way to another model. None keeps it whole."""
+    if request.has_budget:
+        from cfrf.shrink.budget import meet_budget  # loads numba
+
+        return meet_budget(source, request)
     return prune_ensemble(source, request) if request.prunes_ensemble else None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,11 +58,14 @@ def format_of(path: Path) -> Format:
     return FORMATS[suffix]()
 
 
-def check_destination(out: Path, inputs: Iterable[Path | None]) -> None:
+def check_destination(out: Path, inputs: Sequence[Path | None], report: Path | None = None) -> None:
     """Refuse, before any work is done, a name of no known format or one that an input has."""
     format_of(out)
-    for path in inputs:
-        if path and path.exists() and out.exists() and out.samefile(path):
-            raise ExportError(
-                f"writing {out} would overwrite the input. Name another file with -o."
-            )
+    if report and report.resolve() == out.resolve():
+        raise ExportError(f"the model and the report cannot both be {out}. Name another --report.")
+    for written, flag in ((out, "-o"), (report, "--report")):
+        for path in inputs:
+            if path and written and path.exists() and written.exists() and written.samefile(path):
+                raise ExportError(
+                    f"writing {written} would overwrite the input. Name another file with {flag}."
+                )

@@ -44,7 +44,15 @@ _FLAGS = {
 
 
 def prune_ensemble(source: Source, request: Request) -> Shrunk:
-    """Lossy. `--trees` alone means CLUB-DRF."""
+    """Lossy."""
+    plan, held = make_plan(source, request), None
+    if request.data or request.valid:
+        held = hold_out(source, request.data, request.valid, request.seed)
+    return keep_trees(source, plan, held, request)
+
+
+def make_plan(source: Source, request: Request) -> Plan:
+    """Refuse a request that cannot be met. `--trees` alone means CLUB-DRF."""
     plan = Plan(
         "club" if request.method is None else request.method,
         request.trees,
@@ -59,20 +67,19 @@ def prune_ensemble(source: Source, request: Request) -> Shrunk:
             f"--method {plan.method} compares the trees on labelled rows. Give the model's "
             "training rows with --data and name their --target (in Python, X and y)."
         )
-    held = None
-    if request.data or request.valid:
-        held = hold_out(source, request.data, request.valid, request.seed)
-    return keep_trees(source, plan, held, request)
+    return plan
+
+
+def try_plan(source: Source, plan: Plan, held: Holdout, request: Request) -> tuple[Forest, Answers]:
+    """Return the pruned forest, and honest answers to `held.scored` in its place."""
+    pruned = _prune(source, plan, held, request)
+    return pruned.forest, pruned.measure(held.scored)[0]
 
 
 def keep_trees(source: Source, plan: Plan, held: Holdout | None, request: Request) -> Shrunk:
     """Choose trees on `held.fit` and score them on `held.scored`. Only Bragging needs neither."""
-    members, n_trees = TreeMembers(source.forest), len(source.forest.trees)
-    choice, axes = Choice(plan, np.arange(n_trees), np.zeros(n_trees)), None
-    if plan.method != "bragging":
-        assert held is not None
-        choice, axes = _choose(source, members, plan, held.fit, request)
-    pruned = _Pruned(source, members, choice, axes)
+    pruned = _prune(source, plan, held, request)
+    choice = pruned.choice
 
     before: dict[str, Any] = {}
     after: dict[str, Any] = {}
@@ -93,6 +100,15 @@ def keep_trees(source: Source, plan: Plan, held: Holdout | None, request: Reques
         tuple(_explain(choice, held)),
     )
     return Shrunk(pruned.as_source(request.seed), comparison)
+
+
+def _prune(source: Source, plan: Plan, held: Holdout | None, request: Request) -> _Pruned:
+    members, n_trees = TreeMembers(source.forest), len(source.forest.trees)
+    choice, axes = Choice(plan, np.arange(n_trees), np.zeros(n_trees)), None
+    if plan.method != "bragging":
+        assert held is not None
+        choice, axes = _choose(source, members, plan, held.fit, request)
+    return _Pruned(source, members, choice, axes)
 
 
 def _choose(
@@ -140,12 +156,12 @@ class _Pruned:
     def __init__(
         self, source: Source, members: TreeMembers, choice: Choice, axes: Axes | None
     ) -> None:
-        self._source, self._members, self._choice = source, members, choice
+        self._source, self._members, self.choice = source, members, choice
         self.forest: Forest = keep_chosen(source.forest, choice, axes)
 
     def as_source(self, seed: int) -> Source:
         """From here on the trees speak for the original, so first check that they agree with it."""
-        source, kept = self._source, self._choice.kept
+        source, kept = self._source, self.choice.kept
         if not source.forest.is_crisp:
             return as_source(self.forest, source.description)
         check_reading(source, self._predict_whole, seed)
@@ -155,7 +171,7 @@ class _Pruned:
 
     def measure(self, scored: Part) -> tuple[Answers, dict[str, Any], dict[str, Any]]:
         """Return answers by trees that never saw the rows, and `Measures` before and after."""
-        choice, members = self._choice, self._members
+        choice, members = self.choice, self._members
         voters = self._find_voters(scored.rows)
         before: dict[str, Any] = {}
         after: dict[str, Any] = {}
@@ -174,7 +190,7 @@ class _Pruned:
 
     def _find_voters(self, rows: Rows) -> Mask:
         points = Walker(self.forest, rows).coordinates if self.forest.selection else None
-        return self._choice.find_voters(len(rows), points)
+        return self.choice.find_voters(len(rows), points)
 
     def _predict(self, rows: Rows) -> Answers:
         return self._members.answer(rows, self._find_voters(rows), self.forest.median)

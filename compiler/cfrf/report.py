@@ -8,8 +8,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cfrf.scoring.metrics import METRICS, Score
+from cfrf.shrink.findings import Findings
 from cfrf.verify import Verification
 from cfrf_formats.forest import Forest
+from cfrf_formats.work import worst_case
 from cfrf_formats.writers.cfrf import write_cfrf
 
 
@@ -30,6 +32,8 @@ class Measures:
     n_splits: int
     #: As a .cfrf file.
     n_bytes: int
+    #: The most that one row can cause: see `cfrf_formats.work.Work`.
+    work: dict[str, int]
     #: The mean number of trees that answer a row, where each row chooses its own.
     n_trees_per_row: float | None = None
     score: Score | None = None
@@ -37,7 +41,8 @@ class Measures:
 
     @classmethod
     def of(cls, forest: Forest, **others: Any) -> Measures:
-        return cls(len(forest.trees), forest.n_splits, len(write_cfrf(forest)), **others)
+        work = worst_case(forest)._asdict()
+        return cls(len(forest.trees), forest.n_splits, len(write_cfrf(forest)), work, **others)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Comparison:
     #: The rows that gave the scores.
     scored_on: str | None = None
     notes: tuple[str, ...] = ()
+    #: None unless a budget was searched.
+    search: Findings | None = None
 
 
 @dataclass(frozen=True)
@@ -86,14 +93,14 @@ class Report:
         size = format_bytes(self.n_bytes)
         if self.source_bytes and (ratio := self.source_bytes / self.n_bytes) >= 1.5:
             size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
-        facts = (f"  {label:<9}{text}" for label, text in self._facts())
+        facts = (f"  {label:<9}{text}" for label, text in self.list_facts())
         lines = [f"Wrote {self.path}: {size}", "", *facts]
         if self.comparison:
             lines += ["", *_tabulate(self.comparison, self.metric), ""]
-            lines += [f"  {note}" for note in _footnotes(self.comparison, self.metric)]
+            lines += [f"  {note}" for note in footnotes(self.comparison, self.metric)]
         return "\n".join(lines).rstrip()
 
-    def _facts(self) -> Iterator[tuple[str, str]]:
+    def list_facts(self) -> Iterator[tuple[str, str]]:
         stored = f", {format_bytes(self.source_bytes)}" if self.source_bytes else ""
         yield "Source", f"{self.source}{stored}"
         task = "regression" if self.n_classes is None else _count(self.n_classes, "class", "es")
@@ -103,13 +110,14 @@ class Report:
             settings = (f"{k.replace('_', ' ')} {v}" for k, v in self.comparison.settings.items())
             yield "Method", ", ".join([self.comparison.method, *settings])
         elif self.score:
-            score = _format_score(self.score, self.metric)
+            score = format_score(self.score, self.metric)
             yield "Score", f"{METRICS[self.metric].title} {score} on {self.scored_on}"
         yield from self._checks()
 
     def _checks(self) -> Iterator[tuple[str, str]]:
         checked = self.verification
-        against = "the model in Python" if self.comparison else "the source"
+        is_changed = self.comparison and self.comparison.method != "lossless"
+        against = "the model in Python" if is_changed else "the source"
         given = f", {checked.n_given_rows:,} of them yours" if checked.n_given_rows else ""
         yield "Checked", f"answers as {against} does on {checked.n_rows:,} rows{given}"
         if checked.n_probes:
@@ -133,14 +141,16 @@ def _count(count: int, noun: str, ending: str = "s") -> str:
     return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
-def _format_score(score: Score, metric: str) -> str:
+def format_score(score: Score, metric: str) -> str:
     if math.isnan(score.value):
         return "undefined"
     style = ".1f" if METRICS[metric].sign > 0 else ".4g"
     return f"{score.value:z{style}} ({score.low:z{style}} to {score.high:z{style}})"
 
 
-def _tabulate(comparison: Comparison, metric: str) -> list[str]:
+def compare(comparison: Comparison, metric: str) -> list[tuple[str, str, str]]:
+    """Return a table of the two models, its header first."""
+
     def share(name: str) -> Callable[[Measures], str | None]:
         return lambda m: m.diversity and f"{getattr(m.diversity, name):.3f}".replace("nan", "none")
 
@@ -148,19 +158,23 @@ def _tabulate(comparison: Comparison, metric: str) -> list[str]:
         "Trees": lambda m: f"{m.n_trees:,}",
         "Trees for a row": lambda m: m.n_trees_per_row and f"{m.n_trees_per_row:,.0f}",
         "Size as .cfrf": lambda m: format_bytes(m.n_bytes),
-        METRICS[metric].title: lambda m: m.score and _format_score(m.score, metric),
+        METRICS[metric].title: lambda m: m.score and format_score(m.score, metric),
         "Disagreement": share("disagreement"),
         "Double fault": share("double_fault"),
         "Label mismatch": share("label_mismatch"),
     }
     cells = [(name, show(comparison.before), show(comparison.after)) for name, show in rows.items()]
-    cells = [("", "Before", "After"), *(row for row in cells if all(row))]
+    return [("", "Before", "After"), *(row for row in cells if all(row))]
+
+
+def _tabulate(comparison: Comparison, metric: str) -> list[str]:
+    cells = compare(comparison, metric)
     left, *right = (max(map(len, column)) for column in zip(*cells, strict=True))
     return [f"  {a:<{left}}   {b:>{right[0]}}   {c:>{right[1]}}" for a, b, c in cells]
 
 
-def _footnotes(comparison: Comparison, metric: str) -> Iterator[str]:
+def footnotes(comparison: Comparison, metric: str) -> Iterator[str]:
     if comparison.loss:
-        yield f"Loss: {_format_score(comparison.loss, metric)}. Brackets hold 95% intervals."
+        yield f"Loss: {format_score(comparison.loss, metric)}. Brackets hold 95% intervals."
         yield f"Scored on {comparison.scored_on}."
     yield from comparison.notes

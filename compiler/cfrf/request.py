@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
+from pathlib import Path
 
 from cfrf.data import Data
 from cfrf.report import Comparison
@@ -12,7 +16,11 @@ from cfrf_formats.forest import Forest
 from cfrf_formats.source import Source
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime.model import load, predict_encoded
-from cfrf_trainer.parameters import whole
+from cfrf_trainer.ensemble.selection import METHODS as PRUNERS
+from cfrf_trainer.parameters import at_least, whole
+
+SEARCH_METHODS = ("auto", "prune", "distill")
+_UNITS = {"": 1, "b": 1, "kb": 1000, "kib": 1 << 10, "mb": 1000_000, "mib": 1 << 20}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,22 +29,58 @@ class Request:
 
     data: Data | None = None
     valid: Data | None = None
+    max_size: int | str | None = None
+    max_loss: float | None = None
     method: str | None = None
     trees: int | None = None
     accuracy_decile: int | None = None
     distance_decile: int | None = None
     exact_deciles: bool = False
     metric: str | None = None
+    report: Path | None = None
     seed: int = 0
+    #: Told what a search does next, and the share of it that is done.
+    progress: Callable[[str, float], None] | None = None
 
     def __post_init__(self) -> None:
         if not whole(0).allows(self.seed):
             raise ExportError(f"seed is {self.seed!r}. It must be {whole(0).description}.")
+        if self.max_loss is not None and not at_least(0).allows(self.max_loss):
+            raise ExportError(f"--max-loss is {self.max_loss!r}. It must be a number, 0 or more.")
+        if self.method not in (None, *SEARCH_METHODS, *PRUNERS):
+            methods = ", ".join([*SEARCH_METHODS, *PRUNERS])
+            raise ExportError(f"--method is {self.method!r}. It must be one of {methods}.")
+        if self.method in SEARCH_METHODS and self.prunes_ensemble:
+            raise ExportError(
+                f"--trees and the deciles have no bearing on --method {self.method}. Leave them "
+                "out, or name a pruner such as club or ap."
+            )
+        if not self.has_budget and self.method in ("prune", "distill"):
+            raise ExportError(f"--method {self.method} needs a budget: --max-size or --max-loss.")
+
+    @property
+    def max_bytes(self) -> int | None:
+        return None if self.max_size is None else parse_size(self.max_size)
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_bytes is not None or self.max_loss is not None
 
     @property
     def prunes_ensemble(self) -> bool:
-        settings = (self.method, self.trees, self.accuracy_decile, self.distance_decile)
-        return self.exact_deciles or any(setting is not None for setting in settings)
+        settings = (self.trees, self.accuracy_decile, self.distance_decile)
+        is_set = any(setting is not None for setting in settings)
+        return self.method in PRUNERS or self.exact_deciles or is_set
+
+
+def parse_size(size: object) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)", str(size).strip().lower())
+    if not found or found[2] not in _UNITS:
+        raise ExportError(
+            f"--max-size is {size!r}. Give a number of bytes, or one with a unit, as in 16kB: "
+            "kB is 1,000 bytes, KiB 1,024, and MB and MiB are their squares."
+        )
+    return int(Decimal(found[1]) * _UNITS[found[2]])
 
 
 @dataclass(frozen=True, eq=False)

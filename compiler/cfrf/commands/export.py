@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from cfrf.commands.console import Command, notice
+from cfrf.commands.progress import progress_bar
 from cfrf.commands.table_options import table_options
 
 if TYPE_CHECKING:
@@ -28,10 +28,18 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.option("--data", type=_TABLE, help="Rows to check and choose on; best, the training rows.")
 @click.option("--target", metavar="COLUMN", help="The column of --data and --valid to predict.")
 @click.option("--valid", type=_TABLE, help="Rows that the model never saw, to score on.")
+@click.option("--max-size", metavar="SIZE", help="A limit on the .cfrf file, such as 16kB or 1MiB.")
+@click.option(
+    "--max-loss",
+    type=float,
+    metavar="POINTS",
+    help="Find the smallest model that loses at most this much of the metric.",
+)
 @click.option(
     "--method",
     metavar="NAME",
-    help="Keep some trees: club, club-random, ap, dp, ap+dp, dp+ap, nice, trimmed, bragging.",
+    help="How to meet a budget: auto (default), prune or distill. Or keep some trees whole: club, "
+    "club-random, ap, dp, ap+dp, dp+ap, nice, trimmed, bragging.",
 )
 @click.option("--trees", type=int, metavar="K", help="How many trees club and ap keep.")
 @click.option(
@@ -50,6 +58,7 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
     metavar="NAME",
     help="accuracy (default), balanced-accuracy, f1, auc or log-loss; r2 (default) or mae.",
 )
+@click.option("--report", type=_FILE, help="Also write the report as an HTML page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes every random choice.")
 @table_options
@@ -76,11 +85,12 @@ def main(
     if target is not None and not (data or valid):
         raise click.UsageError("--target names a column of --data or --valid. Give one of them.")
     out = out or _beside(model)
-    check_destination(out, [model, data, valid])
-    with _working(f"Exporting {model}"):
+    check_destination(out, [model, data, valid], settings["report"])
+    with progress_bar() as progress:
+        progress(f"Exporting {model}", None)
         source = read_path(model)
         tables = (path and _read(path, source.forest, target, reading) for path in (data, valid))
-        report = export_source(source, out, Request(*tables, **settings), model)
+        report = export_source(source, out, Request(*tables, **settings, progress=progress), model)
     click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
 
 
@@ -99,13 +109,3 @@ def _read(path: Path, forest: Forest, target: str | None, reading: dict[str, Any
     for message in table.notices:
         notice(message)
     return Data("standard input" if str(path) == "-" else str(path), table.rows, table.target)
-
-
-def _working(task: str) -> AbstractContextManager[Any]:
-    """Show a spinner, on a terminal only."""
-    if not click.get_text_stream("stderr").isatty():
-        return nullcontext()
-    from rich.console import Console
-    from rich.text import Text
-
-    return Console(stderr=True).status(Text(task))

@@ -1,0 +1,125 @@
+"""The pass that meets `--max-size` and `--max-loss`, and says what it did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from cfrf.lossless import simplify
+from cfrf.report import Comparison, Measures, format_bytes
+from cfrf.request import Request, Shrunk, as_source
+from cfrf.shrink.checks import compare_recalls
+from cfrf.shrink.findings import Findings, Trial
+from cfrf.shrink.judging import Candidate
+from cfrf.shrink.recipes import OWN_TREES, WHOLE_TREES
+from cfrf.shrink.search import Search
+from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Forest
+from cfrf_formats.source import Source
+from cfrf_formats.writers.cfrf import write_cfrf
+
+
+def meet_budget(source: Source, request: Request) -> Shrunk | None:
+    """Lossy. Return None if the lossless model is the answer and no search was needed."""
+    whole = simplify(source.forest)
+    lossless = write_cfrf(whole)
+    if request.max_loss is None and len(lossless) <= (request.max_bytes or 0):
+        return None
+    if request.data is None:
+        raise ExportError(
+            f"the lossless model takes {format_bytes(len(lossless))}, and a smaller one has to be "
+            "fitted on rows. Give the training rows with --data and name their --target (in "
+            "Python, X and y). Rows without a target will do."
+        )
+    return settle(Search(source, lossless, request), source, whole, request)
+
+
+def settle(search: Search, source: Source, whole: Forest, request: Request) -> Shrunk:
+    """Pick for one budget. `whole` is the lossless model."""
+    max_size, max_loss, held = request.max_bytes, request.max_loss, search.held
+    target, seed = held.scored.target, request.seed
+    before = Measures.of(whole, score=search.metric.score(target, held.source_answers, seed))
+    if max_size is not None and max_size < min(search.constant.n_bytes, before.n_bytes):
+        raise ExportError(
+            f"no file can be as small as {max_size:,} bytes: the header, column names and labels "
+            f"alone take {search.constant.n_bytes:,}. Allow at least "
+            f"{search.constant.n_bytes + 500:,} bytes, or use fewer columns or shorter names."
+        )
+    winner = search.pick(max_size, max_loss)
+    if winner is None and max_size is not None and before.n_bytes > max_size:
+        raise ExportError(_explain_failure(search, max_size, max_loss, before.n_bytes))
+    answers = winner.answer() if winner else held.source_answers
+    trials = tuple(_describe(c, c is winner) for c in search.candidates)
+    findings = Findings(max_size, max_loss, trials, compare_recalls(whole, held, answers))
+    if winner is None:
+        notes = (_explain_lossless(search),)
+        return Shrunk(
+            source, Comparison("lossless", {}, before, before, None, None, notes, findings)
+        )
+
+    refitted = search.refit(winner)
+    forest = refitted or winner.forest
+    comparison = Comparison(
+        f"{winner.recipe.method}: {winner.recipe.kind}",
+        {},
+        before,
+        Measures.of(forest, score=search.metric.score(target, answers, seed)),
+        search.metric.loss(target, held.source_answers, answers, seed),
+        held.basis.replace("all choices", "all fitting"),
+        tuple(_explain(search, winner, refitted is not None, max_loss)),
+        findings,
+    )
+    return Shrunk(as_source(forest, source.description), comparison)
+
+
+def _describe(candidate: Candidate, is_chosen: bool) -> Trial:
+    recipe = candidate.recipe
+    traits = {"extra rows": recipe.has_extra_rows, "leaves refitted": candidate.is_refitted}
+    variant = ", ".join(trait for trait, applies in traits.items() if applies)
+    figures = candidate.n_bytes, candidate.score, candidate.loss
+    return Trial(recipe.method, recipe.kind, variant, *figures, is_chosen)
+
+
+def _explain(
+    search: Search, winner: Candidate, is_refitted: bool, max_loss: float | None
+) -> Iterator[str]:
+    yield {
+        OWN_TREES: "This model uses only the source's own splits, with new leaves.",
+        WHOLE_TREES: "This model is some of the source's trees, unchanged.",
+    }.get(
+        winner.recipe.kind,
+        "This is a new model that imitates the source. It has none of its trees.",
+    )
+    yield f"It was picked from {len(search.candidates)} on those rows, which flatters it a little."
+    if max_loss is not None:
+        bound = search.judge.bound_loss(winner)
+        yield f"Allowing for that and for chance, the loss is {bound:z.3g}, within {max_loss:g}."
+    if is_refitted:
+        yield "It was then fitted again on all the rows. Its scores are from before that."
+
+
+def _explain_lossless(search: Search) -> str:
+    return (
+        f"On {len(search.held.scored.rows):,} scored rows, no smaller model could be shown to stay "
+        "within the loss, so this is the lossless one. More rows, or a larger --max-loss, may help."
+    )
+
+
+def _explain_failure(search: Search, max_size: int, max_loss: float | None, n_lossless: int) -> str:
+    """Say what can be had on either side of a request that nothing meets."""
+    judge, size = search.judge, format_bytes(max_size)
+    fitting = [c for c in search.candidates if c.n_bytes <= max_size]
+    if max_loss is None or not fitting:
+        least = min([n_lossless, *(c.n_bytes for c in search.candidates)])
+        return (
+            f"no model fits in {size}. The smallest that was found takes {least:,} bytes: "
+            "allow that with --max-size, or try another --method."
+        )
+    best = judge.pick_best(fitting)
+    enough = judge.pick_smallest(search.candidates, max_loss)
+    needed = min(enough.max_bytes, n_lossless) if enough else n_lossless
+    return (
+        f"no model of {size} or less can be shown to lose at most {max_loss:g}. The best of that "
+        f"size loses {best.loss:z.3g}, or {judge.bound_loss(best):z.3g} with chance allowed for. "
+        f"Allow that with --max-loss, or {needed:,} bytes with --max-size"
+        f"{'' if enough else ', which the lossless model takes'}."
+    )

@@ -1,0 +1,282 @@
+"""Grow a new threshold tree on a gradient, best split first, from histograms."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from cfrf.shrink.bins import MAX_BINS, MISSING, Bins
+from cfrf.shrink.lesson import Floats
+from cfrf_formats.ragged import Ragged
+from cfrf_formats.tree import Kind, Tree, binary_children, build_tree
+
+Ints = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
+
+#: Splits are chosen on a sample of about this many rows at most, drawn by their gradient.
+_MAX_SAMPLE = 20_000
+_MAX_HISTOGRAM_BYTES = 1 << 28
+_MIN_HESSIAN = 0.05
+#: A test that no tree has used yet adds an entry to the file, so its gain counts for less.
+_NEW_TEST_DISCOUNT = 0.85
+
+
+class Nodes(NamedTuple):
+    """A tree in the order of its growth. A split's right child follows its left."""
+
+    left: Ints  # -1 at a leaf
+    column: Ints
+    #: Shape (nodes, MAX_BINS).
+    goes_left: Flags
+
+
+class Grower:
+    def __init__(self, bins: Bins, rng: np.random.Generator) -> None:
+        self._bins, self._rng = bins, rng
+        self._by_column = np.ascontiguousarray(bins.binned.T)
+        self._discount = np.full(bins.starts[-1], _NEW_TEST_DISCOUNT, np.float32)
+
+    def __call__(self, slopes: Floats, n_leaves: int, ridge: float) -> tuple[Tree, Ints]:
+        """Return a tree that fits `slopes` (see `Scores.slopes`), and the leaf of each row."""
+        bins = self._bins
+        n_leaves = min(n_leaves, 2 + _MAX_HISTOGRAM_BYTES // (4 * len(slopes) * bins.starts[-1]))
+        draws = self._rng.random(slopes.shape[1], np.float32)
+        rows, sampled = _sample(slopes, draws, min(_MAX_SAMPLE, 0.6 * len(draws)))
+        layout = bins.starts, bins.is_category, self._discount
+        nodes = Nodes(*_grow(bins.binned, rows, sampled, *layout, n_leaves, ridge))
+        tree = self._to_tree(nodes)
+        return tree, np.argsort(tree.origin)[_find_leaves(self._by_column, *nodes)]
+
+    def _to_tree(self, nodes: Nodes) -> Tree:
+        bins, n_nodes = self._bins, len(nodes.left)
+        threshold, missing_left, sets = np.zeros(n_nodes), np.zeros(n_nodes), {}
+        last_left = nodes.goes_left[:, 1:].sum(axis=1)
+        for node in np.flatnonzero(nodes.left >= 0).tolist():
+            column, goes_left = nodes.column[node], nodes.goes_left[node]
+            missing_left[node] = goes_left[bins.missing_follows[column]]
+            if bins.is_category[column]:
+                sets[node] = goes_left[bins.tables[column].astype(np.int64)]
+            else:
+                threshold[node] = bins.tables[column][last_left[node] - 1]
+                self._discount[bins.starts[column] + last_left[node]] = 1
+        return build_tree(
+            binary_children(nodes.left, nodes.left + 1),
+            np.zeros(n_nodes),
+            kind=np.where(bins.is_category[nodes.column], Kind.CATEGORY, Kind.THRESHOLD),
+            column=bins.columns[nodes.column],
+            threshold=threshold,
+            missing_left=missing_left,
+            left_codes=Ragged.from_dict(sets, n_nodes, bool) if sets else None,
+        )
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _sample(slopes: Floats, draws: Floats, n_wanted: float) -> tuple[Ints, Floats]:
+    """Draw rows by the size of their gradient, and scale their slopes so that sums stay unbiased.
+
+    Returns the rows, and their slopes with shape (rows, 2 * width).
+    """
+    width = len(slopes) // 2
+    size = np.zeros(len(draws), np.float32)
+    for k in range(width):
+        for row in range(len(size)):
+            size[row] += slopes[k, row] ** 2 + np.float32(0.1) * slopes[width + k, row] ** 2
+    size = np.sqrt(size)
+    chance = size * np.float32(n_wanted / (size.sum() + 1e-30))
+    rows = np.flatnonzero(draws < chance)
+    sampled = np.empty((len(rows), 2 * width), np.float32)
+    for k in range(2 * width):
+        for i, row in enumerate(rows):
+            sampled[i, k] = slopes[k, row] / min(chance[row], 1)
+    return rows, sampled
+
+
+@njit(cache=True, nogil=True)
+def _grow(
+    binned: Bytes,
+    rows: Ints,
+    slopes: Floats,
+    starts: Ints,
+    is_category: Flags,
+    discount: Floats,
+    n_leaves: int,
+    ridge: float,
+) -> tuple[Ints, Ints, Flags]:
+    """Return the fields of `Nodes`. slopes : (len(rows), 2 * width)."""
+    size = 2 * n_leaves - 1
+    left, column = np.full(size, -1), np.zeros(size, np.int64)
+    goes_left, gain = np.zeros((size, MAX_BINS), np.bool_), np.zeros(size)
+    first, stop, slot = np.zeros(size, np.int64), np.full(size, len(rows)), np.zeros(size, np.int64)
+    histograms = np.empty((n_leaves, starts[-1], slopes.shape[1]), np.float32)
+    order = np.arange(len(rows))
+    _fill(histograms[0], binned, rows, slopes, order, starts)
+    n_judged, n_nodes = 0, 1
+    while n_nodes < size:
+        for new in range(n_judged, n_nodes):
+            gain[new], column[new] = _find_split(
+                histograms[slot[new]], starts, is_category, discount, ridge, goes_left[new]
+            )
+        node = gain.argmax()
+        if gain[node] <= 0:
+            break
+        members = order[first[node] : stop[node]]
+        middle = first[node] + _partition(members, binned, rows, column[node], goes_left[node])
+        left[node], gain[node] = n_nodes, 0
+        first[n_nodes], stop[n_nodes] = first[node], middle
+        first[n_nodes + 1], stop[n_nodes + 1] = middle, stop[node]
+        # The larger child's histogram is its parent's less its sibling's.
+        is_left_larger = int(middle - first[node] > stop[node] - middle)
+        small, large = n_nodes + is_left_larger, n_nodes + 1 - is_left_larger
+        slot[small], slot[large] = (n_nodes + 1) // 2, slot[node]
+        part, whole = histograms[slot[small]], histograms[slot[large]]
+        _fill(part, binned, rows, slopes, order[first[small] : stop[small]], starts)
+        _subtract(whole.reshape(-1), part.reshape(-1))
+        n_judged, n_nodes = n_nodes, n_nodes + 2
+    return left[:n_nodes], column[:n_nodes], goes_left[:n_nodes]
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _fill(
+    histogram: Floats, binned: Bytes, rows: Ints, slopes: Floats, members: Ints, starts: Ints
+) -> None:
+    histogram[:] = 0
+    for i in members:
+        row_bins, row_slopes = binned[rows[i]], slopes[i]
+        if len(row_slopes) == 2:  # the usual width, three times as fast with no inner loop
+            gradient, hessian = row_slopes[0], row_slopes[1]
+            for column in range(len(row_bins)):
+                at = np.uint64(starts[column] + row_bins[column])
+                histogram[at, 0] += gradient
+                histogram[at, 1] += hessian
+        else:
+            for column in range(len(row_bins)):
+                at = np.uint64(starts[column] + row_bins[column])
+                for k in range(len(row_slopes)):
+                    histogram[at, k] += row_slopes[k]
+
+
+@njit(cache=True, nogil=True)
+def _subtract(whole: Floats, part: Floats) -> None:
+    for i in range(len(whole)):
+        whole[i] -= part[i]
+
+
+@njit(cache=True, nogil=True)
+def _partition(members: Ints, binned: Bytes, rows: Ints, column: int, goes_left: Flags) -> int:
+    """Move the members that go left to the front, and return how many they are."""
+    n_left = 0
+    for i in range(len(members)):
+        member = members[i]
+        members[i], members[n_left] = members[n_left], member
+        n_left += goes_left[binned[rows[member], column]]
+    return n_left
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _find_split(
+    histogram: Floats,
+    starts: Ints,
+    is_category: Flags,
+    discount: Floats,
+    ridge: float,
+    goes_left: Flags,
+) -> tuple[float, int]:
+    """Return the best gain and its column, and mark the bins that go left."""
+    total = np.zeros(histogram.shape[1], np.float32)
+    for at in range(starts[1]):
+        for k in range(len(total)):
+            total[k] += histogram[at, k]
+    rising, below = np.arange(MAX_BINS), np.empty_like(total)
+    best_gain, best_column = 0.0, 0
+    for column in range(len(is_category)):
+        own = histogram[starts[column] : starts[column + 1]]
+        own_discount = discount[starts[column] : starts[column + 1]]
+        has_missing = own[MISSING, len(total) // 2 :].sum() > 1e-4
+        for first in range(1 - int(has_missing and not is_category[column]), 2):
+            # From bin 1 on, missing values stay on the right; from bin 0 on, they go left.
+            order = rising[first : len(own)]
+            if is_category[column]:
+                order = _sort_codes(own, total, ridge)
+            gain, n_left = _scan(own, order, total, below, own_discount, np.float32(ridge))
+            if gain > best_gain and (is_category[column] or order[n_left - 1] != MISSING):
+                best_gain, best_column = gain, column
+                goes_left[:] = False
+                for i in range(n_left):
+                    goes_left[order[i]] = True
+    return best_gain, best_column
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _sort_codes(histogram: Floats, total: Floats, ridge: float) -> Ints:
+    """Sort a column's bins by their step in the output in which they differ most."""
+    width = histogram.shape[1] // 2
+    best, widest = np.zeros(len(histogram)), -1.0
+    for k in range(width):
+        mean = total[k] / (total[width + k] + ridge)
+        steps, spread = np.empty(len(histogram)), 0.0
+        for code in range(len(histogram)):
+            centred = histogram[code, k] - histogram[code, width + k] * mean
+            steps[code] = centred / (histogram[code, width + k] + 10 * ridge)  # rare: near zero
+            spread += steps[code] * centred
+        if spread > widest:
+            best, widest = steps, spread
+    return np.argsort(best, kind="mergesort")
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy", inline="always")
+def _scan(
+    histogram: Floats, order: Ints, total: Floats, below: Floats, discount: Floats, ridge: float
+) -> tuple[float, int]:
+    """Return the best gain of sending the first bins of `order` left, and how many they are."""
+    width = len(total) // 2
+    unsplit, all_mass = np.float32(0), np.float32(0)
+    for k in range(width):
+        unsplit += total[k] ** 2 / (total[width + k] + ridge)
+        all_mass += total[width + k]
+        below[k] = below[width + k] = 0
+    best_gain, best_count = np.float32(0), 0
+    for i in range(len(order)):
+        at = np.uint64(order[i])
+        fit, mass = np.float32(0), np.float32(0)
+        for k in range(np.uint64(width)):
+            h = np.uint64(width) + np.uint64(k)
+            gradient = below[k] = below[k] + histogram[at, k]
+            hessian = below[h] = below[h] + histogram[at, h]
+            fit += gradient**2 / (hessian + ridge)
+            fit += (total[k] - gradient) ** 2 / (total[h] - hessian + ridge)
+            mass += hessian
+        gain = (fit - unsplit) * discount[at]
+        if gain > best_gain and min(mass, all_mass - mass) > _MIN_HESSIAN:
+            best_gain, best_count = gain, i + 1
+    return float(best_gain), best_count
+
+
+@njit(cache=True, nogil=True)
+def _find_leaves(by_column: Bytes, left: Ints, column: Ints, goes_left: Flags) -> Ints:
+    """Return each row's leaf, by partitioning all rows at each split in turn."""
+    n_rows = by_column.shape[1]
+    order, spare = np.arange(n_rows).astype(np.uint32), np.empty(n_rows, np.uint32)
+    first, stop = np.zeros(len(left), np.int64), np.full(len(left), n_rows)
+    leaves = np.empty(n_rows, np.int64)
+    for node in range(len(left)):
+        members = order[first[node] : stop[node]]
+        child = left[node]
+        if child < 0:
+            for row in members:
+                leaves[row] = node
+            continue
+        values, flags = by_column[column[node]], goes_left[node]
+        n_left = 0
+        for i in range(len(members)):
+            row = members[i]
+            members[np.uint64(n_left)] = spare[np.uint64(i - n_left)] = row
+            n_left += flags[values[row]]
+        for i in range(len(members) - n_left):
+            members[n_left + i] = spare[i]
+        first[child], stop[child] = first[node], first[node] + n_left
+        first[child + 1], stop[child + 1] = stop[child], stop[node]
+    return leaves

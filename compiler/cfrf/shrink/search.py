@@ -1,0 +1,200 @@
+"""Race the recipes up a ladder of sizes, and pick from what they made."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from cfrf.lossless import simplify
+from cfrf.pruning import make_plan, try_plan
+from cfrf.request import Request
+from cfrf.scoring.holdout import Part, hold_out
+from cfrf.scoring.metrics import pick_metric
+from cfrf.shrink.checks import check_rows, check_source_score, warn_of_rare_classes
+from cfrf.shrink.judging import Candidate, Judge
+from cfrf.shrink.recipes import MAX_ROWS, WHOLE_TREES, Recipe, Workshop
+from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Forest
+from cfrf_formats.source import Source
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_runtime.model import load, predict_encoded
+from cfrf_trainer.ensemble.selection import METHODS_OF_SETTING, Plan
+
+#: Every search climbs these sizes, and goes on doubling if the request calls for it.
+LADDER = (500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000)
+MAX_NEW_MODEL_BYTES = 1_024_000
+#: A recipe stays in the race if this many more doublings like its last would put it in front.
+_PATIENCE = 3
+_AUTO_PRUNERS = ("club", "ap")
+
+
+class Search:
+    """One climb serves any number of budgets: what it makes does not depend on them."""
+
+    def __init__(self, source: Source, lossless: bytes, request: Request) -> None:
+        assert request.data is not None
+        self._source, self._request, self._lossless_bytes = source, request, len(lossless)
+        self._teacher = replace(source, predict=partial(predict_encoded, load(lossless)))
+        self._progress = request.progress or (lambda *_: None)
+        check_rows(source.forest, request.data)
+        self.metric = pick_metric(request.metric, source.forest)
+        self.held = hold_out(source, request.data, request.valid, request.seed)
+        has_valid = request.valid is not None
+        warn_of_rare_classes(source.forest, self.held, request.data, has_valid)
+        self.judge = Judge(source.forest, self.held, self.metric, request.seed, has_valid)
+        self._workshop = self._open_workshop(self.held.fit)
+        constant = self._workshop.make_constant()
+        self.constant = self.judge.assess(
+            Recipe("distill", "a constant", False), False, 0, constant
+        )
+        check_source_score(self.judge, self.held, self.constant)
+        self._made: dict[tuple[Recipe, int], list[Candidate]] = {}
+        self._racing = self._list_recipes()
+        self._entrants = list(self._racing)
+        self._rungs: list[int] = []
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [candidate for made in self._made.values() for candidate in made]
+
+    def pick(self, max_size: int | None, max_loss: float | None) -> Candidate | None:
+        """Return the smallest candidate within the loss, or else the best within the size."""
+        limit = min(max_size or self._lossless_bytes, self._lossless_bytes - 1)
+        while self._racing and self._is_worth_climbing(limit, max_loss):
+            self._climb()
+        if max_size is not None and max_size not in self._rungs and max_size <= limit:
+            self._try_between_rungs(max_size)
+        fitting = [c for c in self.candidates if c.n_bytes <= limit]
+        if max_loss is None:
+            return self.judge.pick_best(fitting) if fitting else None
+        found = self.judge.pick_smallest(fitting, max_loss)
+        return found and self._tighten(found, max_loss)
+
+    def refit(self, winner: Candidate) -> Forest | None:
+        """Make the winner again from all rows, the held-out ones too. None if that cannot help."""
+        fit, scored = self.held.fit, self.held.scored
+        if self._request.valid or winner.recipe.kind == WHOLE_TREES or len(fit.rows) >= MAX_ROWS:
+            return None
+        self._progress("Refitting the winner on all rows", 0.9)
+        forest = self._whole_workshop.make(winner.recipe, winner.max_bytes).get(winner.is_refitted)
+        if forest is None or len(data := write_cfrf(forest)) > winner.max_bytes:
+            return None
+        # It has now seen these rows, so doing worse on them would mean that something went wrong.
+        error = self.judge.measure_error(predict_encoded(load(data), scored.rows))
+        return forest if error <= winner.error else None
+
+    @cached_property
+    def _whole_workshop(self) -> Workshop:
+        return self._open_workshop(self.held.fit, self.held.scored)
+
+    def _open_workshop(self, *parts: Part) -> Workshop:
+        rows, target = np.vstack([p.rows for p in parts]), np.concatenate([p.target for p in parts])
+        return Workshop(self._teacher, rows, target, self.metric.name, self._request.seed)
+
+    def _list_recipes(self) -> list[Recipe]:
+        if self._request.prunes_ensemble:
+            return [Recipe(make_plan(self._source, self._request).method, WHOLE_TREES, False)]
+        method = self._request.method or "auto"
+        recipes = self._workshop.list_recipes(method)
+        if not recipes:
+            raise ExportError(
+                f"--method prune cuts trees in which a row takes one branch, and those of "
+                f"{self._source.description} are not such. Use --method distill."
+            )
+        pruners = _AUTO_PRUNERS if method == "auto" else ()
+        return recipes + [Recipe(name, WHOLE_TREES, False) for name in pruners]
+
+    @property
+    def _next_rung(self) -> int:
+        return 2 * self._rungs[-1] if self._rungs else LADDER[0]
+
+    def _is_worth_climbing(self, limit: int, max_loss: float | None) -> bool:
+        size = self._next_rung
+        if size <= LADDER[-1]:
+            return size < self._lossless_bytes or not self._rungs
+        if size > (limit if self._request.prunes_ensemble else min(limit, MAX_NEW_MODEL_BYTES)):
+            return False
+        return max_loss is None or self.judge.pick_smallest(self.candidates, max_loss) is None
+
+    def _climb(self) -> None:
+        self._rungs.append(size := self._next_rung)
+        for place, recipe in enumerate(self._racing):
+            # Time grows about as the root of the size, so each rung takes 1.4 times the last.
+            done = (size * 2 ** (place / len(self._racing)) / (2 * max(size, LADDER[-1]))) ** 0.5
+            self._progress(f"Trying models of {size / 1000:g} kB", 0.9 * done)
+            self._make(recipe, size)
+        histories = {recipe: self._history(recipe) for recipe in self._racing}
+        lead = min((min(history) for history in histories.values() if history), default=0.0)
+        self._racing = [
+            recipe
+            for recipe, history in histories.items()
+            if self._request.prunes_ensemble or _may_win(history, lead, size < LADDER[-1])
+        ]
+
+    def _history(self, recipe: Recipe) -> list[float]:
+        """Return the recipe's least shortfall at each rung at which it made something."""
+        made = (self._made.get((recipe, size)) for size in self._rungs)
+        return [min(map(self.judge.shortfall, candidates)) for candidates in made if candidates]
+
+    def _try_between_rungs(self, max_size: int) -> None:
+        size = max_size if self._request.prunes_ensemble else min(max_size, MAX_NEW_MODEL_BYTES)
+        above = min((rung for rung in self._rungs if rung >= size), default=self._rungs[-1])
+        for recipe in self._entrants:
+            if (recipe, above) in self._made and size < 2 * above:
+                self._progress(f"Trying models of {size / 1000:g} kB", 0.9)
+                self._make(recipe, size)
+
+    def _tighten(self, found: Candidate, max_loss: float) -> Candidate:
+        """Halve twice the gap between the size that passed and the rung below it."""
+        for share in (2**-0.5, 2**-0.25):
+            smaller = self._make(found.recipe, int(found.max_bytes * share))
+            found = self.judge.pick_smallest([found, *smaller], max_loss) or found
+        return found
+
+    def _make(self, recipe: Recipe, size: int) -> list[Candidate]:
+        if (recipe, size) not in self._made:
+            made = self._build(recipe, size) if size > self.constant.n_bytes else ()
+            self._made[recipe, size] = [c for c in made if c.forest.n_splits]
+        return self._made[recipe, size]
+
+    def _build(self, recipe: Recipe, size: int) -> Iterator[Candidate]:
+        if recipe.kind != WHOLE_TREES:
+            for is_refitted, forest in self._workshop.make(recipe, size).items():
+                yield self.judge.assess(recipe, is_refitted, size, forest)
+        elif self._request.prunes_ensemble:
+            yield from self._keep_whole_trees(recipe, size)
+        else:  # nobody asked for this pruner, so nobody need hear why it does not apply
+            with suppress(ExportError), warnings.catch_warnings(action="ignore"):
+                yield from list(self._keep_whole_trees(recipe, size))
+
+    def _keep_whole_trees(self, recipe: Recipe, size: int) -> Iterator[Candidate]:
+        """Keep as many trees as fit, if the pruner takes a number and none was given."""
+        plan = make_plan(self._source, replace(self._request, method=recipe.method))
+        is_open = plan.n_members is None and plan.accuracy_decile is None
+        if not (is_open and plan.method in METHODS_OF_SETTING["n_members"]):
+            if not self.candidates:
+                yield self._assess_plan(recipe, size, plan)
+            return
+        n_trees, n_bytes = len(self._source.forest.trees), self._lossless_bytes
+        while n_trees := min(n_trees - 1, int(n_trees * size / n_bytes)):
+            candidate = self._assess_plan(recipe, size, plan._replace(n_members=n_trees))
+            if (n_bytes := candidate.n_bytes) <= size:
+                yield candidate
+                return
+
+    def _assess_plan(self, recipe: Recipe, size: int, plan: Plan) -> Candidate:
+        forest, answers = try_plan(self._source, plan, self.held, self._request)
+        return self.judge.assess(recipe, False, size, simplify(forest), answers)
+
+
+def _may_win(history: list[float], lead: float, must_draw_curve: bool) -> bool:
+    """Judge a recipe by its shortfalls so far, against the least of any recipe."""
+    if len(history) < 3 or (must_draw_curve and min(history) <= lead):
+        return True
+    pace = (history[-1] / history[-3]) ** 0.5 if history[-3] else 1.0
+    return pace < 1 and history[-1] * pace**_PATIENCE < lead
