@@ -91,6 +91,11 @@ def test_a_column_that_gives_the_answer_away_is_pointed_out():
     assert "'e' is the target on another scale" in result.stderr
 
 
+def test_a_class_of_one_row_is_pointed_out():
+    table = TABLE.assign(species=["setosa.", *TABLE["species"][1:]])
+    assert "may be misspelt: 'setosa.'" in train(table=table).stderr
+
+
 def test_too_few_rows_give_a_model_and_no_score():
     assert "No score" in train(table=TABLE.iloc[[0, 60]]).stderr
     assert saved().classes_.tolist() == ["setosa", "versicolor"]

@@ -56,6 +56,7 @@ SAVED = {
     "title and no header": lines("Samples", *BODY),
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "numpy header": "# " + CLEAN,
+    "commented header": "#" + CLEAN,
     "units": lines(HEADER, "cm,,(kg)", *BODY),
     "totals": CLEAN + "Total,,46211.5\n",
     "code fence": f"```csv\n{CLEAN}```\n",

@@ -6,6 +6,7 @@ import inspect
 import pickle
 import shlex
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -129,12 +130,20 @@ def _describe(table: TrainingTable, is_inferred: bool) -> list[str]:
     lines += [f"Left out ({role.value}): {listed(named(role), 40)}." for role in left_out]
     if set(left_out) - {Role.DROPPED}:
         lines.append("To overrule, pass --number COL, --category COL or --drop COL.")
-    return lines + [
-        f"Warning: {name!r} is the target on another scale, so it gives the answer away. "
-        "Leave it out with --drop."
-        for name in named(Role.NUMBER)
-        if _mirrors_target(table.X[name].to_numpy(), table.y.to_numpy())
-    ]
+    return lines + [f"Warning: {doubt}" for doubt in _doubts(table)]
+
+
+def _doubts(table: TrainingTable) -> Iterator[str]:
+    sizes = table.y.value_counts()
+    if table.task == "classify" and sizes.min() == 1 and sizes.max() >= 10:
+        lone = listed(sizes.index[sizes == 1].tolist(), 5)
+        yield f"some classes have a single row, and may be misspelt: {lone}."
+    for name, role in table.roles.items():
+        if role is Role.NUMBER and _mirrors_target(table.X[name].to_numpy(), table.y.to_numpy()):
+            yield (
+                f"{name!r} is the target on another scale, so it gives the answer away. "
+                "Leave it out with --drop."
+            )
 
 
 def _describe_task(table: TrainingTable, is_inferred: bool) -> str:

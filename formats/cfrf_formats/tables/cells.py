@@ -42,6 +42,11 @@ def name_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def column_key(name: str) -> str:
+    """A header is often written as a comment, with # before its first name."""
+    return name_key(name).lstrip("# ") or name.strip()
+
+
 def _tidy(text: str) -> str:
     bare = _CURRENCY.sub(r"\1", text.strip().translate(_TYPOGRAPHY))
     negative = _NEGATIVE.fullmatch(bare)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from cfrf_formats.tables.cells import Notation, looks_like_number, name_key
+from cfrf_formats.tables.cells import Notation, column_key, looks_like_number, name_key
 from cfrf_formats.tables.records import SPACES, Block, Record, split_records
 from cfrf_formats.tables.table import SAMPLE_ROWS, Expected, Options, TableError
 
@@ -92,7 +92,7 @@ class _Split:
         self.is_even = bool(widths) and set(widths[widths.index(self.width) :]) == {self.width}
         #: How many of the expected names each record holds.
         self.n_names = [
-            len(expected.names.intersection(map(name_key, _names(record, separator))))
+            len(expected.names.intersection(map(column_key, _names(record, separator))))
             for record in self.records
         ]
 
@@ -125,7 +125,7 @@ def _best_split(block: Block, expected: Expected) -> _Split:
 
 
 def _is_one_column(block: Block, best: _Split | None, expected: Expected) -> bool:
-    keys = [key for line in block.lines() if (key := name_key(line).strip('"'))] or [""]
+    keys = [key for line in block.lines() if (key := column_key(line).strip('"'))] or [""]
     first, *below = keys[next((i for i, key in enumerate(keys) if key in expected.names), 0) :]
     if first in expected.names and best is None:
         return True

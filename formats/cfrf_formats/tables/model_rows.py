@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cfrf_formats.tables.cells import (
     Categories,
+    column_key,
     label_text,
     looks_like_number,
     name_key,
@@ -188,7 +189,7 @@ def open_for_model(
         names = [str(target)]
     labels = [label for column in used for label in column.categories or ()] + list(classes or ())
     expected = Expected(
-        names=frozenset(map(name_key, names)),
+        names=frozenset(map(column_key, names)),
         categories=frozenset(name_key(label_text(label)) for label in labels),
         may_be_one_column=len(used) == 1 and target is None,
     )

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfrf_formats.tables.cells import Notation, name_key
+from cfrf_formats.tables.cells import Notation, column_key
 from cfrf_runtime.errors import CfrfError
 
 SAMPLE_ROWS = 200
@@ -36,9 +36,11 @@ class Options:
 
 
 class Expected(NamedTuple):
-    """The `name_key` of what the caller expects in the file, which shows where its header is."""
+    """What the caller expects in the file, which shows where its header is."""
 
+    #: Each as its `column_key`.
     names: frozenset[str] = frozenset()
+    #: Each as its `name_key`.
     categories: frozenset[str] = frozenset()
     #: The table may be a single column, whose values then hold any spaces and commas.
     may_be_one_column: bool = False
@@ -136,18 +138,23 @@ class Table:
         def position_of(name: str) -> int | None:
             if name in exact:
                 return exact[name]
-            fitting = loose.get(name_key(name), [])
+            fitting = loose.get(column_key(name), [])
             if len(fitting) > 1:
                 found = listed(self.names[position] for position in fitting)
                 raise TableError(f"{self.name}: {found} could each be {name!r}. Rename one.")
-            return fitting[0] if fitting and len(rivals[name_key(name)]) == 1 else None
+            return fitting[0] if fitting and len(rivals[column_key(name)]) == 1 else None
 
         return [position_of(name) for name in wanted]
 
     def _refuse_repeats(self, asked: set[str]) -> None:
-        keys = set(map(name_key, asked))
+        keys = set(map(column_key, asked))
         for position, (given, name) in enumerate(zip(self.header or (), self.names, strict=False)):
-            if given and given != name and name_key(given) in keys and name_key(name) not in keys:
+            if (
+                given
+                and given != name
+                and column_key(given) in keys
+                and column_key(name) not in keys
+            ):
                 raise TableError(
                     f"{self.name}: columns {self.names.index(given) + 1} and {position + 1} are "
                     f"both named {given!r}. Rename or delete one."
@@ -181,7 +188,7 @@ class Table:
 def _group(named: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
     groups: dict[str, list[Any]] = {}
     for name, item in named:
-        groups.setdefault(name_key(name), []).append(item)
+        groups.setdefault(column_key(name), []).append(item)
     return groups
 
 

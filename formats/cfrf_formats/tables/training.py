@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfrf_formats.tables.cells import BOOLEANS, looks_like_number, name_key
+from cfrf_formats.tables.cells import BOOLEANS, column_key, looks_like_number, name_key
 from cfrf_formats.tables.conversion import Floats, note_rows_without_target, to_numbers
 from cfrf_formats.tables.opening import open_table
 from cfrf_formats.tables.roles import (
@@ -53,7 +53,7 @@ def read_for_training(
 ) -> TrainingTable:
     """Read a whole table, less the rows whose `target` is blank. `options` are `Options` fields."""
     wanted = {Role.NUMBER: numbers, Role.CATEGORY: categories, Role.DROPPED: drop}
-    given = [name_key(str(name)) for name in (target, *numbers, *categories, *drop)]
+    given = [column_key(str(name)) for name in (target, *numbers, *categories, *drop)]
     names = {name for name in given if not looks_like_number(name)} - {"first", "last"}
     with open_table(path, Options(**options), Expected(frozenset(names))) as table:
         target_position = table.find(target, "--target")
