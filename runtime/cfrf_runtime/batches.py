@@ -3,18 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrf_runtime.errors import RowError
+from cfrf_runtime.memberships import Partitions, Spread
+from cfrf_runtime.numpy_engine.descent import crisp_memberships
 from cfrf_runtime.schema import Schema
 
 _NUMERIC_KINDS = "biuf"
 
 
-def encode_batch(schema: Schema, X: Any) -> NDArray[np.floating[Any]]:
+class Batch(NamedTuple):
+    rows: NDArray[np.floating[Any]]
+    #: The imprecise values, by row and column. `rows` holds their centroids.
+    spreads: Mapping[tuple[int, int], Spread] = {}
+
+    def memberships_for(self, schema: Schema) -> NDArray[np.float32] | None:
+        """Return what a model needs beside `rows`: None if they are crisp."""
+        for row, position in self.spreads:
+            try:
+                schema.check_takes_imprecise(position)
+            except RowError as error:
+                raise RowError(f"row {row}: {error}") from None
+        return self.memberships(schema.partitions) if self.spreads and schema.partitions else None
+
+    def memberships(self, partitions: Partitions) -> NDArray[np.float32]:
+        """Return each row's membership of every fuzzy set, one column's sets after another."""
+        real = np.float64 if partitions.is_float64 else np.float32
+        starts = np.cumsum([0, *(len(knots) // 2 for knots in partitions.knots)])
+        with np.errstate(all="ignore"):
+            values = self.rows.astype(real)
+            if partitions.missing_ranges:
+                low, high = np.transpose(partitions.missing_ranges)
+                values[(values >= low) & (values <= high)] = np.nan
+            found = crisp_memberships(np.concatenate(partitions.knots).astype(real), starts, values)
+        for (row, position), spread in self.spreads.items():
+            sets = slice(starts[position] + position, starts[position + 1] + position + 1)
+            found[row, sets] = partitions.of_value(position, spread)
+        return np.ascontiguousarray(found)
+
+
+def encode_batch(schema: Schema, X: Any) -> Batch:
     """Return encoded rows. A float32 or float64 array that needs no encoding is not copied."""
     if hasattr(X, "toarray"):  # a scipy sparse matrix
         X = X.toarray()
@@ -32,7 +64,7 @@ def encode_batch(schema: Schema, X: Any) -> NDArray[np.floating[Any]]:
         )
     schema.check_width(matrix.shape[1])
     if matrix.dtype.kind in _NUMERIC_KINDS and _needs_no_encoding(schema, matrix):
-        return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
+        return Batch(matrix if matrix.dtype == np.float32 else np.asarray(matrix, np.float64))
     return _encode_columns(schema, list(matrix.T), len(matrix))
 
 
@@ -53,18 +85,25 @@ def _needs_no_encoding(schema: Schema, matrix: NDArray[Any]) -> bool:
     return all(column.allows_missing for column in schema.columns) or not np.isnan(matrix).any()
 
 
-def _encode_rows(schema: Schema, rows: list[Any] | tuple[Any, ...]) -> NDArray[np.float64]:
-    encoded = np.empty((len(rows), len(schema.columns)))
+def _encode_rows(schema: Schema, rows: list[Any] | tuple[Any, ...]) -> Batch:
+    encoded, spreads = np.empty((len(rows), len(schema.columns))), {}
     for number, row in enumerate(rows):
         try:
-            encoded[number] = schema.encode_row(row)
+            encoded[number] = values = schema.encode_cells(row)
         except RowError as error:
             hint = " For a single row, call predict_one." if np.isscalar(row) else ""
             raise RowError(f"row {number}: {error}{hint}") from None
-    return encoded
+        spreads |= {(number, position): x for position, x in _spreads_among(values)}
+    return Batch(encoded, spreads)
 
 
-def _encode_named(schema: Schema, table: Any, names: list[Any]) -> NDArray[np.float64]:
+def _spreads_among(values: Any) -> list[tuple[int, Spread]]:
+    if isinstance(values, list) and Spread in map(type, values):
+        return [(place, value) for place, value in enumerate(values) if isinstance(value, Spread)]
+    return []
+
+
+def _encode_named(schema: Schema, table: Any, names: list[Any]) -> Batch:
     places = schema.locate(names, by_name=isinstance(table, Mapping))
     columns = [None if place is None else _read_column(table, names, place) for place in places]
     shapes = {column.shape for column in columns if column is not None}
@@ -82,12 +121,13 @@ def _read_column(table: Any, names: list[Any], place: int) -> NDArray[Any]:
     return np.asarray(column, object if isinstance(column, list | tuple) else None)
 
 
-def _encode_columns(schema: Schema, columns: list[Any], n_rows: int) -> NDArray[np.float64]:
-    encoded = np.full((len(columns), n_rows), np.nan)
+def _encode_columns(schema: Schema, columns: list[Any], n_rows: int) -> Batch:
+    encoded, spreads = np.full((len(columns), n_rows), np.nan), {}
     for position, cells in enumerate(columns):
         if not schema.columns[position].ignored:
-            encoded[position] = _encode_column(schema, position, cells)
-    return encoded.T
+            encoded[position] = values = _encode_column(schema, position, cells)
+            spreads |= {(row, position): x for row, x in _spreads_among(values)}
+    return Batch(encoded.T, spreads)
 
 
 def _encode_column(schema: Schema, position: int, cells: NDArray[Any]) -> Any:

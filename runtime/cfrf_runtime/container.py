@@ -70,11 +70,12 @@ def unpack(data: bytes) -> Contents:
         raise damaged("its parts are out of place")
     try:
         meta = msgpack.unpackb(view[image_end + len(_META_KEY) :], use_list=False)
-        schema = Schema(_unpack_columns(meta["columns"]), meta.get("named") is not False)
+        image = data[IMAGE_AT:image_end]
+        schema = Schema(_unpack_columns(meta["columns"]), meta.get("named") is not False, image)
         classes = _labels(meta["classes"]) if "classes" in meta else None
     except (ValueError, TypeError, KeyError):
         raise damaged("its metadata cannot be read") from None
-    return Contents(data[IMAGE_AT:image_end], schema, classes)
+    return Contents(image, schema, classes)
 
 
 def damaged(cause: str) -> ModelError:

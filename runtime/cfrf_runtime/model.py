@@ -91,7 +91,7 @@ class Model:
 
         `n_threads=-1` uses every core.
         """
-        values, labels = self._run(self._encode(X), n_threads, with_values=self.classes is None)
+        values, labels = self._run(*self._encode(X), n_threads, with_values=self.classes is None)
         if self.classes is not None:
             return _label_array(self.classes)[labels]
         return values[:, 0] if values.shape[1] == 1 else values
@@ -100,15 +100,16 @@ class Model:
         """Return each row's probabilities, a column for each of `classes`."""
         if self.classes is None:
             raise CfrfError(_NO_PROBABILITIES)
-        return self._run(self._encode(X), n_threads, with_values=True)[0]
+        return self._run(*self._encode(X), n_threads, with_values=True)[0]
 
-    def _encode(self, X: Any) -> NDArray[Any]:
+    def _encode(self, X: Any) -> tuple[NDArray[Any], NDArray[np.float32] | None]:
         from cfrf_runtime.batches import encode_batch
 
-        return encode_batch(self._schema, X)
+        batch = encode_batch(self._schema, X)
+        return batch.rows, batch.memberships_for(self._schema)
 
     def _run(
-        self, rows: NDArray[Any], n_threads: int, with_values: bool, memberships: Any = None
+        self, rows: NDArray[Any], memberships: Any, n_threads: int, with_values: bool
     ) -> tuple[NDArray[np.float64], NDArray[np.int32]]:
         import numpy as np
 
@@ -158,7 +159,7 @@ def predict_encoded(
     from cfrf_runtime.answers import Answers
 
     model._schema.check_width(rows.shape[1])
-    values, labels = model._run(rows, n_threads, True, memberships)
+    values, labels = model._run(rows, memberships, n_threads, with_values=True)
     return Answers(values, None if model.classes is None else labels)
 
 

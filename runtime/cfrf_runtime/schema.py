@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cfrf_runtime.columns import Column
 from cfrf_runtime.errors import RowError
+from cfrf_runtime.memberships import Partitions, Spread, read_partitions
+from cfrf_runtime.values import Alternatives, Trapezoid
 
 if TYPE_CHECKING:
     import numpy as np
@@ -17,9 +20,13 @@ _ROUNDINGS = {"floor": math.floor, "truncate": math.trunc}
 
 
 class Schema:
-    """A model's columns. With `named`, rows that have names are matched by them."""
+    """A model's columns. With `named`, rows that have names are matched by them.
 
-    def __init__(self, columns: Iterable[Column], named: bool) -> None:
+    Imprecise values need the fuzzy sets in the model's `image`, which are read on first use.
+    """
+
+    def __init__(self, columns: Iterable[Column], named: bool, image: bytes | None = None) -> None:
+        self._image = image
         self.columns = tuple(columns)
         self.named = named
         self.codes: tuple[dict[Any, int] | None, ...] = tuple(
@@ -30,14 +37,39 @@ class Schema:
         )
 
     def encode(self, X: Any) -> NDArray[np.float64]:
-        """Encode a 2-D array, a data frame, a dict of columns or a list of rows."""
+        """Encode a 2-D array, a data frame, a dict of columns or a list of rows, all crisp."""
         from cfrf_runtime.batches import encode_batch
 
-        return encode_batch(self, X).astype("float64", copy=False)
+        rows, spreads = encode_batch(self, X)
+        for row, position in spreads:
+            raise RowError(f"row {row}: {self._refusal(position)}")
+        return rows.astype("float64", copy=False)
 
     def encode_row(self, row: Any) -> list[float]:
+        """If any value is imprecise, every column's memberships follow the values."""
+        values = self.encode_cells(row)
+        imprecise = [position for position, x in enumerate(values) if isinstance(x, Spread)]
+        for position in imprecise:
+            self.check_takes_imprecise(position)
+        return values + self.partitions.of_row(values) if imprecise and self.partitions else values
+
+    def encode_cells(self, row: Any) -> list[float]:
         cells = self.cells_of(row)
         return [self.encode_cell(position, cell) for position, cell in enumerate(cells)]
+
+    @cached_property
+    def partitions(self) -> Partitions | None:
+        return None if self._image is None else read_partitions(self._image)
+
+    def check_takes_imprecise(self, position: int) -> None:
+        if self.partitions is None or position in self.partitions.crisp_columns:
+            raise RowError(self._refusal(position))
+
+    def _refusal(self, position: int) -> str:
+        return (
+            f"column {self.columns[position].name!r} has an imprecise value, but this model has "
+            "no fuzzy sets to read it with. Give a single value, or use a fuzzy forest."
+        )
 
     def cells_of(self, row: Any) -> Sequence[Any]:
         """Return a row's values in the order of the columns."""
@@ -77,9 +109,17 @@ class Schema:
             )
 
     def encode_cell(self, position: int, cell: Any) -> float:
+        """An imprecise cell becomes a `Spread`, whether or not the model can use it."""
         column, codes = self.columns[position], self.codes[position]
         if column.ignored:
             return math.nan
+        if isinstance(cell, Alternatives):
+            points = [(self.encode_cell(position, x), share) for x, share in cell.shares.items()]
+            return Spread.of_points(points, are_codes=codes is not None)
+        if isinstance(cell, Trapezoid):
+            if codes is not None:
+                raise RowError(f"column {column.name!r} takes a category, not the range {cell}.")
+            return Spread.of_corners(cell.corners)
         if is_missing(cell):
             value = math.nan
         elif codes is not None:

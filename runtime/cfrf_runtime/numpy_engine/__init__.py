@@ -53,5 +53,6 @@ class NumpyEngine:
 
     def _run_one(self, row: Any) -> tuple[int, list[float]]:
         labels, values = np.empty(1, np.int32), np.empty((1, self.n_values))
-        self.run(np.array([self._schema.encode_row(row)]), labels, values, None)
+        rows, given = np.hsplit(np.array([self._schema.encode_row(row)]), [self._image.n_columns])
+        self.run(rows, labels, values, given.astype(np.float32) if given.size else None)
         return int(labels[0]), values[0].tolist()

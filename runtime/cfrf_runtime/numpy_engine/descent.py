@@ -43,7 +43,7 @@ def prepare(image: Image, rows: NDArray[Any], memberships: Any = None) -> Prepar
         low, high = image.missing_range.T
         values[(values >= low) & (values <= high)] = np.nan
     if memberships is None:
-        memberships = _memberships(image, values)
+        memberships = crisp_memberships(image.knots, image.crossover_start, values)
     return Prepared(values, _project(image, values), memberships)
 
 
@@ -55,8 +55,8 @@ def _project(image: Image, values: NDArray[Any]) -> NDArray[np.float32]:
     return np.where(np.isnan(read) | np.isnan(scaled), fill, clipped)
 
 
-def _memberships(image: Image, values: NDArray[Any]) -> NDArray[np.float32]:
-    crossovers, starts = image.knots.reshape(-1, 2), image.crossover_start
+def crisp_memberships(knots: NDArray[Any], starts: Indices, values: NDArray[Any]) -> Weights:
+    crossovers = knots.reshape(-1, 2)
     sets = [np.empty((len(values), 0), np.float32)]
     for column in range(len(starts) - 1):
         low, high = crossovers[starts[column] : starts[column + 1]].T
