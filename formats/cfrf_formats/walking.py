@@ -41,13 +41,14 @@ class Walker:
         rows = np.flatnonzero(is_split[leaves])
         nodes = leaves[rows]
         while len(rows):
-            leaves[rows] = nodes = tree.first_child[nodes] + choose(tree, nodes, rows)
-            goes_on = np.flatnonzero(is_split[nodes])
-            rows, nodes = rows[goes_on], nodes[goes_on]
+            nodes = tree.first_child.take(nodes) + choose(tree, nodes, rows)
+            if not (goes_on := is_split.take(nodes)).all():
+                leaves[rows] = nodes
+                rows, nodes = rows.compress(goes_on), nodes.compress(goes_on)
         return leaves
 
     def _choose_side(self, tree: Tree, nodes: Nodes, rows: Nodes) -> NDArray[np.bool_]:
-        values = self.rows.ravel()[rows * self.rows.shape[1] + tree.column[nodes]]
+        values = self.rows.take(rows * self.rows.shape[1] + tree.column.take(nodes))
         return ~goes_left(tree, nodes, values)
 
     def choose_branch(self, tree: Tree, nodes: Nodes, rows: Nodes) -> Nodes:
@@ -77,13 +78,14 @@ class Walker:
 
 def goes_left(tree: Tree, nodes: Nodes, values: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Test one value at each of some threshold and category splits."""
-    left = values <= tree.threshold[nodes]
+    left = values <= tree.threshold.take(nodes)
     missing = np.isnan(values)
     if tree.left_codes is not None:
         coded = np.flatnonzero((tree.kind[nodes] == Kind.CATEGORY) & ~missing)
         flags = tree.left_codes.starts[nodes[coded]] + values[coded].astype(np.int64)
         left[coded] = tree.left_codes.values[flags]
-    left[missing] = tree.missing_left[nodes[missing]] > 0.5
+    if missing.any():
+        left[missing] = tree.missing_left[nodes[missing]] > 0.5
     return left
 
 

@@ -22,10 +22,8 @@ TRAIN, NEW = Data("train", X[:600], y[:600]), Data("new", X[600:], y[600:])
 SHUFFLED = TRAIN.take(np.random.default_rng(0).permutation(600))
 
 
-def fitted(model, sample_weight=None):
-    return model.set_params(random_state=0).fit(
-        TRAIN.rows, TRAIN.target, sample_weight=sample_weight
-    )
+def fitted(model):
+    return model.set_params(random_state=0).fit(TRAIN.rows, TRAIN.target)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +86,7 @@ def test_training_rows_score_the_source_by_its_out_of_bag_votes(forest):
     [
         RandomForestClassifier(5, max_depth=3),
         RandomForestClassifier(5, max_samples=0.5),
-        RandomForestClassifier(10, class_weight="balanced_subsample"),
+        RandomForestClassifier(30, class_weight="balanced_subsample"),
         BaggingClassifier(n_estimators=5, max_features=4),
     ],
 )
@@ -98,6 +96,7 @@ def test_only_the_training_rows_in_order_prove_to_be_so(model):
     assert np.flatnonzero(~unseen[0]).tolist() == sorted(set(model.estimators_samples_[0]))
     assert find_out_of_bag(source, SHUFFLED) is None
     assert find_out_of_bag(source, NEW) is None
+    assert find_out_of_bag(source, TRAIN.take(np.r_[:300, 301:600, 300])) is None
 
 
 @pytest.mark.parametrize(
@@ -105,8 +104,7 @@ def test_only_the_training_rows_in_order_prove_to_be_so(model):
     [(SHUFFLED, True), (TRAIN.take(np.arange(300)), True), (Data("all", X, y), True), (NEW, False)],
 )
 def test_seen_rows_are_noticed_in_any_order(forest, data, is_seen):
-    source = read_model(forest)
-    assert appears_seen(source.forest, data, source.predict(data.rows)) is is_seen
+    assert appears_seen(read_model(forest), data) is is_seen
 
 
 def test_a_forest_without_a_bootstrap_warns_of_its_training_rows():

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf.data import Data
-from cfrf.scoring.metrics import take_answers
 from cfrf.scoring.provenance import appears_seen, find_out_of_bag
 from cfrf_formats.errors import ExportError
 from cfrf_formats.source import Rows, Source
@@ -28,8 +27,6 @@ class Part:
 
     rows: Rows
     target: NDArray[Any]
-    #: The source's own answers, which are too good wherever it was trained on the row.
-    answers: Answers
     #: (trees, rows): the tree never drew the row. None unless these are proven training rows.
     out_of_bag: NDArray[np.bool_] | None = None
     #: The source was trained on these rows, or seems to have been.
@@ -37,8 +34,7 @@ class Part:
 
     def take(self, chosen: NDArray[Any]) -> Part:
         out_of_bag = None if self.out_of_bag is None else self.out_of_bag[:, chosen]
-        answers = take_answers(self.answers, chosen)
-        return Part(self.rows[chosen], self.target[chosen], answers, out_of_bag, self.is_seen)
+        return Part(self.rows[chosen], self.target[chosen], out_of_bag, self.is_seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +64,7 @@ def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -
     if origin.target is None:
         basis += ", against the source's predictions"
     if scored.out_of_bag is not None:
-        scored = scored.take(scored.out_of_bag.any(axis=0))
+        scored = scored.take(np.flatnonzero(scored.out_of_bag.any(axis=0)))
         assert scored.out_of_bag is not None
         members = TreeMembers(source.forest)
         answers = members.answer(scored.rows, scored.out_of_bag, source.forest.median)
@@ -80,15 +76,14 @@ def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -
             stacklevel=2,
         )
         basis += ", which the source appears to have seen"
-    return Holdout(fit, scored, scored.answers, basis)
+    return Holdout(fit, scored, source.predict(scored.rows), basis)
 
 
 def _examine(source: Source, data: Data) -> Part:
-    answers = source.predict(data.rows)
-    target = _as_target(answers) if data.target is None else data.target
+    target = _as_target(source.predict(data.rows)) if data.target is None else data.target
     out_of_bag = find_out_of_bag(source, data._replace(target=target))
-    is_seen = out_of_bag is not None or appears_seen(source.forest, data, answers)
-    return Part(data.rows, target, answers, out_of_bag, is_seen)
+    is_seen = out_of_bag is not None or appears_seen(source, data)
+    return Part(data.rows, target, out_of_bag, is_seen)
 
 
 def _as_target(answers: Answers) -> NDArray[Any]:

@@ -83,7 +83,9 @@ def _resample(prepare: Callable[[NDArray[np.int64]], Scorer], target: Any, seed:
     rows = rng.permutation(n_rows)[:MAX_RESAMPLED_ROWS]
     scorer, n_used = prepare(rows), len(rows)
     draws = (rng.integers(n_used, size=n_used) for _ in range(N_RESAMPLES))
-    values = np.array([scorer(np.bincount(drawn, minlength=n_used) * 1.0) for drawn in draws])
+    values = np.array(
+        [scorer(np.bincount(drawn, minlength=n_used).astype(float)) for drawn in draws]
+    )
     errors = values[~np.isnan(values)] - scorer(np.ones(n_used))
     ends = np.quantile(errors, [0.025, 0.975]) if len(errors) else np.full(2, np.nan)
     low, high = value + ends * math.sqrt(n_used / n_rows)
@@ -101,7 +103,7 @@ def _mean_ratio(above: Weights, below: Weights) -> float:
 
 
 def _accuracy(target: NDArray[Any], answers: Answers) -> Scorer:
-    return _mean_of(100.0 * (answers.labels == target))
+    return _mean_of(np.where(answers.labels == target, 100.0, 0.0))
 
 
 def _tally(target: NDArray[Any], answers: Answers, weights: Weights) -> Iterator[Any]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,10 +9,11 @@ from cfrf.data import Data
 from cfrf_formats.forest import Forest, Tree
 from cfrf_formats.source import Source
 from cfrf_formats.walking import Walker
-from cfrf_runtime.answers import Answers
 from cfrf_trainer.ensemble.members import TreeMembers, is_bagged
 
 N_TREES_ASKED = 10
+MAX_ROWS_ASKED = 3000
+N_STRETCHES = 4
 #: Numbers that were rounded on their way through a text file can move a few rows.
 MAX_MISPLACED = 0.005
 #: Standard errors by which trees must do better on the rows that they drew.
@@ -34,7 +33,7 @@ def find_out_of_bag(source: Source, data: Data) -> NDArray[np.bool_] | None:
         walker = Walker(forest, data.rows)
         is_proven = all(_replays(tree, walker, drawn) for tree, drawn in asked)
     else:
-        is_proven = _measure_in_bag_advantage(forest, data, draws > 0) > MIN_IN_BAG_ADVANTAGE
+        is_proven = _favours_drawn_rows(forest, data, draws > 0)
     return draws == 0 if is_proven else None
 
 
@@ -54,20 +53,25 @@ def _replays(tree: Tree, walker: Walker, drawn: NDArray[np.int32]) -> bool:
     return bool(misplaced <= MAX_MISPLACED * drawn.sum())
 
 
-def _measure_in_bag_advantage(forest: Forest, data: Data, in_bag: NDArray[np.bool_]) -> float:
-    """Return a z-score. With the rows in another order, a tree's errors ignore its draws."""
+def _favours_drawn_rows(forest: Forest, data: Data, in_bag: NDArray[np.bool_]) -> bool:
+    """Whether trees err less on the rows that they drew, which they cannot in another order."""
     assert data.target is not None
     votes = TreeMembers(forest).collect_votes(data.rows)
     errors = np.abs(votes - data.target) if forest.classes is None else 1.0 * (votes != data.target)
     errors -= errors.mean(axis=0)
     errors -= errors.mean(axis=1, keepdims=True)
     products = errors * (in_bag.mean(axis=0) - in_bag)
-    return float(products.sum() / (np.linalg.norm(products) or 1))
+    if products.sum() <= MIN_IN_BAG_ADVANTAGE * np.linalg.norm(products):
+        return False
+    # Rows that slipped by one from some point on leave a stretch with far less than its share.
+    surplus = products - np.abs(errors) * products.sum() / np.abs(errors).sum() / 2
+    stretches = np.array_split(surplus, N_STRETCHES, axis=1)
+    return all(part.sum() >= -MIN_IN_BAG_ADVANTAGE * np.linalg.norm(part) for part in stretches)
 
 
-def appears_seen(forest: Forest, data: Data, answers: Answers) -> bool:
-    """Guess whether the forest, which gave `answers`, was trained on these rows in any order."""
-    return _fills_every_leaf(forest, data) or _is_too_right(data.target, answers)
+def appears_seen(source: Source, data: Data) -> bool:
+    """Guess whether the source was trained on these rows, in any order."""
+    return _fills_every_leaf(source.forest, data) or _is_too_right(source, data)
 
 
 def _fills_every_leaf(forest: Forest, data: Data) -> bool:
@@ -87,9 +91,11 @@ def _fills_every_leaf(forest: Forest, data: Data) -> bool:
     return False
 
 
-def _is_too_right(target: NDArray[Any] | None, answers: Answers) -> bool:
+def _is_too_right(source: Source, data: Data) -> bool:
     """Whether it makes almost none of the many mistakes that its own probabilities foretell."""
-    if target is None or answers.labels is None:
+    if data.target is None or source.forest.classes is None:
         return False
+    asked = slice(None, None, 1 + len(data.rows) // MAX_ROWS_ASKED)
+    answers, target = source.predict(data.rows[asked]), data.target[asked]
     n_foretold = (1 - answers.values.max(axis=1)).sum()
     return bool(np.count_nonzero(answers.labels != target) + 1 < n_foretold / 40)

@@ -46,13 +46,19 @@ def _adds_exactly(forest: Forest) -> bool:
         forest.is_crisp
         and forest.link in (Link.IDENTITY, Link.NORMALISE, Link.LEAD)
         and not any(
-            tree.weight % 1 or (not forest.vote and np.any(tree.value[tree.is_leaf] % 1))
+            tree.weight % 1 or (not forest.vote and _has_fractions(tree.value[tree.is_leaf]))
             for tree in forest.trees
         )
     )
 
 
-def _scale(source: Source, found: Answers, expected: Answers, tolerance: float) -> NDArray:
+def _has_fractions(values: NDArray[np.float64]) -> bool:
+    return not np.array_equal(values, np.rint(values))
+
+
+def _scale(
+    source: Source, found: Answers, expected: Answers, tolerance: float
+) -> NDArray[np.float64]:
     """Return what each difference is a share of: 1 for a probability, or the target's range.
 
     No number is held more closely than its type allows, however narrow that range.

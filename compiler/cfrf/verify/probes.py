@@ -67,7 +67,7 @@ class Prober:
     def scatter(self, n_rows: int) -> Rows:
         """Return rows that mix awkward values of every column at random."""
         rows = np.full((n_rows, len(self._forest.columns)), np.nan)
-        for index in np.flatnonzero(~self._is_ignored):
+        for index in np.flatnonzero(~self._is_ignored).tolist():
             rows[:, index] = self._draw_values(index, n_rows)
             if self._blanks[index]:
                 blanked = np.flatnonzero(self._rng.random(n_rows // 2) < 0.2)
@@ -153,7 +153,7 @@ class Prober:
         columns = [tree.column[used] for tree, used in zip(forest.trees, is_test, strict=True)]
         values = [tree.threshold[used] for tree, used in zip(forest.trees, is_test, strict=True)]
         for index, column in enumerate(forest.columns):
-            crossovers = forest.partitions[index].ravel() if forest.partitions else []
+            crossovers = forest.partitions[index].ravel() if forest.partitions else np.empty(0)
             values.append(np.concatenate([crossovers, column.missing_range or []]))
             columns.append(np.full(len(values[-1]), index))
         if forest.axes is not None:

@@ -86,7 +86,7 @@ class _PrunedEnsemble(ForestEstimator):
         score_learner = partial(self._score_learner, forest, rows, target, seed)
         choice = choose(plan, evidence, np.random.default_rng(seed), score_learner)
         self.kept_, self.member_scores_, self.centres_ = choice.kept, choice.quality, choice.centres
-        self.plan_, self.axes_ = choice.plan._asdict(), axes and asdict(axes)
+        self.plan_, self.axes_ = choice.plan._asdict(), asdict(axes) if axes else None
         return self
 
     def to_forest(self) -> Forest:
@@ -148,7 +148,7 @@ class _PrunedEnsemble(ForestEstimator):
                 f"every member of {name_of(self.estimator_)} was fitted on all {len(rows):,} "
                 f"sample(s), so {self.method} has no out-of-bag rows. Set bootstrap=True."
             )
-        points = space.axes and Walker(space, rows).coordinates
+        points = Walker(space, rows).coordinates if space.axes else None
         return Evidence(members.collect_votes(rows), target, unseen, points)
 
     def _score_learner(self, forest: Forest, rows: Rows, target: NDArray[Any], seed: int) -> float:
@@ -180,7 +180,7 @@ class _PrunedEnsemble(ForestEstimator):
         if self.has_trees_:
             return super()._answer(X)
         rows, choice, axes = self._read_rows(X), self._choice(), self._axes()
-        voters = choice.find_voters(len(rows), axes and axes.project(rows, "float64"))
+        voters = choice.find_voters(len(rows), axes.project(rows, "float64") if axes else None)
         return self._other_members().answer(rows, voters, choice.is_median)
 
 

@@ -19,8 +19,8 @@ def check_prunable(forest: Forest, name: str, error: type[Exception]) -> None:
     if not is_bagged(forest):
         raise error(
             f"the trees of {name} each add a part of one score, as boosted trees do, so none can "
-            "simply be dropped. Ensemble pruning is for bagged forests; give this one a size "
-            "with --max-size instead."
+            "simply be dropped. Ensemble pruning takes scikit-learn's and cfrf's bagged forests; "
+            "shrink this model with --max-size instead."
         )
     if forest.selection:
         raise error(f"{name} already chooses its trees for each row. Prune the whole forest.")

@@ -158,7 +158,7 @@ def keep_best(quality: NDArray[np.float64], count: int) -> NDArray[np.int64]:
 
 
 def keep_better_than(quality: NDArray[np.float64], bar: float) -> NDArray[np.int64]:
-    return keep_best(quality, max(1, np.count_nonzero(quality > bar)))
+    return keep_best(quality, max(1, int(np.sum(quality > bar))))
 
 
 def find_centres(points: NDArray[np.float32], unseen: Mask) -> NDArray[np.float32]:
