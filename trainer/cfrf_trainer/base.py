@@ -90,6 +90,11 @@ class ForestEstimator(BaseEstimator, ABC):
         with refusing_as(TrainingError):
             return Samples(rows, *self._encode_target(*_read_targets(rows, y, sample_weight)))
 
+    def _read_pruning_set(self, given: Any) -> Samples:
+        if not isinstance(given, tuple | list) or len(given) not in (2, 3):
+            raise TrainingError("pruning_set must be (X, y) or (X, y, sample_weight).")
+        return self._read_held_out(*given)
+
     def _read_rows(self, X: Any) -> NDArray[np.float64]:
         with refusing_as(RowError):
             table = as_table(X)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     Fold = tuple[NDArray[np.intp], NDArray[np.intp]]
 
-PRUNINGS = ("none", "rep", "pep", "mep", "cvp", "ccp")
+PRUNINGS = ("none", "rep", "pep", "mep", "cvp", "ccp", "ebp", "mdl")
 #: Without --cv, one of this many parts of the rows is held out.
 _PARTS = 5
 _COUNT = click.IntRange(min=1)

@@ -42,11 +42,13 @@ def expected_error_rates(nodes: NodeStats, m: float | None) -> Floats:
     return np.asarray((nodes.loss + m * (1 - prior)) / (nodes.count + m))
 
 
-def cheapest_subtree(nodes: NodeStats, leaf_cost: Floats, split_cost: Floats | None = None) -> Mask:
-    """Children first, cut each node that costs no more as a leaf than as a split and children."""
+def cheapest_subtree(
+    nodes: NodeStats, leaf_cost: Floats, split_cost: Floats | None = None, margin: float = 0.0
+) -> Mask:
+    """Children first, cut each node that as a split and children saves no more than `margin`."""
     kept_cost = np.zeros(len(leaf_cost)) if split_cost is None else split_cost.astype(np.float64)
     return np.asarray(
-        _cut_upwards(nodes.parent, nodes.is_leaf, leaf_cost, kept_cost, slack(leaf_cost))
+        _cut_upwards(nodes.parent, nodes.is_leaf, leaf_cost, kept_cost, margin + slack(leaf_cost))
     )
 
 

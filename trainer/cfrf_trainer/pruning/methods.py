@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf_trainer.errors import TrainingError
-from cfrf_trainer.parameters import FLAG, Rule, above, check_values, or_none, whole
+from cfrf_trainer.parameters import FLAG, Rule, above, check_values, either, one_of, or_none, whole
+from cfrf_trainer.pruning.description_length import STRATEGIES, minimum_description_length
+from cfrf_trainer.pruning.error_based import error_based
 from cfrf_trainer.pruning.estimates import minimum_error, pessimistic_error, reduced_error
-from cfrf_trainer.pruning.nodes import Floats, Mask, NodeStats
+from cfrf_trainer.pruning.nodes import Absorption, Floats, Mask, NodeStats
 from cfrf_trainer.pruning.sequences import cost_complexity, critical_value
 
 
 @dataclass(frozen=True)
 class Pruner:
     #: Marks the nodes that become leaves. Marks below a marked node mean nothing.
-    cut: Callable[..., Mask]
+    cut: Callable[..., Mask | Absorption]
     #: True if it reads `NodeStats.held_out`.
     needs_pruning_set: bool
     #: False if it counts misclassified rows.
@@ -28,7 +30,20 @@ class Pruner:
     options: Mapping[str, Rule] = field(default_factory=dict)
 
     def __call__(self, nodes: NodeStats) -> Mask:
-        return self.cut(nodes)
+        found = self.cut(nodes)
+        return found.cut if isinstance(found, Absorption) else found
+
+    def apply(self, nodes: NodeStats, value: Floats) -> tuple[Mask, Floats]:
+        """Return the marks, and what becomes of the nodes' class shares or outputs.
+
+        An absorbed node keeps its own shares if they favour its parent's class anyway.
+        """
+        found = self.cut(nodes)
+        if not isinstance(found, Absorption):
+            return found, value
+        label = value.argmax(axis=1)
+        inherits = found.absorbed & (label != label[nodes.parent])
+        return found.cut, np.where(inherits[:, None], value[nodes.parent], value)
 
 
 PRUNERS = {
@@ -48,6 +63,18 @@ PRUNERS = {
     ),
     "ccp": Pruner(
         cost_complexity, needs_pruning_set=True, handles_regression=True, options={"one_se": FLAG}
+    ),
+    "ebp": Pruner(
+        error_based,
+        needs_pruning_set=False,
+        handles_regression=False,
+        options={"confidence": either(above(0, 0.5), Rule("0.5", lambda level: level == 0.5))},
+    ),
+    "mdl": Pruner(
+        minimum_description_length,
+        needs_pruning_set=False,
+        handles_regression=False,
+        options={"strategy": one_of(*STRATEGIES)},
     ),
 }
 

@@ -30,6 +30,13 @@ class HeldOut(NamedTuple):
     count: float
 
 
+class Absorption(NamedTuple):
+    """A pruning in which some leaves give up their own class for their parent's."""
+
+    cut: Mask
+    absorbed: Mask
+
+
 @dataclass(frozen=True, eq=False)
 class NodeStats:
     """Each array has one row per node. Counts are sums of training weights."""
