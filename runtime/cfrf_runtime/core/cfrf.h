@@ -7,7 +7,7 @@
  *
  * Opening checks the whole model, so any bytes are safe to open, and predicting checks nothing.
  * The model runs in place: its bytes must outlive it and stay as they are. Threads may share a
- * model, each with its own scratch. Compile without -ffast-math. docs/format.md has the layout.
+ * model, each with its own scratch. See docs/firmware.md, and docs/format.md for the layout.
  */
 #ifndef CFRF_H
 #define CFRF_H
@@ -29,6 +29,8 @@ extern "C" {
 #define CFRF_PARTS 0xFFFFu
 #endif
 
+/* An exported .c file holds one constant model, and its own copy of the engine. It defines this as
+ * `static`, and defines CFRF_PREDICT_ONLY. */
 #ifndef CFRF_API
 #define CFRF_API extern
 #endif
@@ -37,6 +39,8 @@ extern "C" {
 typedef double cfrf_real;
 #else
 typedef float cfrf_real;
+/* Files that disagree about cfrf_real fail to link, rather than misread rows. */
+#define cfrf_predict cfrf_predict_float32
 #endif
 
 #ifdef __GNUC__
@@ -93,6 +97,10 @@ typedef struct {
     uint32_t is_classifier;
     uint32_t scratch_size;
     uint32_t parts;
+    /* The file's columns, categories and classes, as a msgpack map that the engine never reads.
+     * Models with the same bytes here take the same rows and mean the same by their answers. */
+    const void *metadata;
+    size_t metadata_size;
 
     /* The rest is the engine's own. */
     uint32_t flags, n_outputs, leaf_width, n_trees, n_splits, depth;
@@ -104,7 +112,8 @@ typedef struct {
 } cfrf_model;
 
 #ifndef CFRF_PREDICT_ONLY
-/* Open a whole .cfrf file, which must start at a multiple of 4 bytes. */
+/* Open a whole .cfrf file, which must start at a multiple of 4 bytes. After any status but
+ * CFRF_OK, `model` is unusable. */
 CFRF_API cfrf_status cfrf_open(cfrf_model *model, const void *file, size_t size);
 
 /* Open the image alone, without the file's checksum. */

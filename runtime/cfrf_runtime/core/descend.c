@@ -36,10 +36,10 @@ static uint32_t nearest_branch(const cfrf_model *model, void *scratch, uint32_t 
 static uint32_t goes_left(const cfrf_model *model, void *scratch, uint32_t test, uint32_t kind)
 {
     const cfrf_real x = BUFFER(cfrf_real, ROW)[get(model, TEST_COLUMN, test)];
-    if (isnan(x))
+    if (COUNT(model, TEST_MISSING) && isnan(x))
         return get(model, TEST_MISSING, test) != 0;
     if (USES(model, CFRF_CATEGORIES) && kind == KIND_CATEGORY)
-        return get(model, CATEGORY_BITS, test_offset(model, test) + (uint32_t)x);
+        return !isnan(x) && get(model, CATEGORY_BITS, test_offset(model, test) + (uint32_t)x);
     return x <= get_real(model, TEST_OPERAND, test);
 }
 
@@ -83,9 +83,10 @@ cfrf_real cfrf_membership(const cfrf_model *model, float distance, float least)
 
 static void add_leaf(const cfrf_model *model, uint32_t leaf, cfrf_real weight, cfrf_real *vector)
 {
-    const uint32_t row = get_index(model, LEAF_ROW, leaf), end = entry_start(model, row + 1);
-    for (uint32_t entry = entry_start(model, row); entry < end; entry++)
-        vector[entry_output(model, entry)] += weight * (cfrf_real)(int64_t)entry_value(model, entry);
+    const uint32_t row = get_index(model, LEAF_ROW, leaf);
+    const uint32_t start = entry_start(model, row), end = entry_start(model, row + 1);
+    for (uint32_t at = start; at < end; at++)
+        vector[output_in_row(model, start, at)] += weight * real_of_sum(entry_value(model, at));
 }
 
 static void scale_vector(const cfrf_model *model, cfrf_real factor, cfrf_real *vector)

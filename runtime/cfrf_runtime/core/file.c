@@ -4,6 +4,7 @@
 #include <string.h>
 
 enum { FORMAT_VERSION = 1, VERSION_AT = 21, CHECKSUM_AT = 29, CHECKED_FROM = 33, IMAGE_AT = 44 };
+enum { META_KEY_SIZE = 5 };
 
 #define MAX_FILE_BYTES ((uint32_t)1 << 29)
 
@@ -38,9 +39,14 @@ cfrf_status cfrf_open(cfrf_model *model, const void *file, size_t size)
     if (checksum(bytes + CHECKED_FROM, size - CHECKED_FROM) != big_endian(bytes + CHECKSUM_AT))
         return CFRF_BAD_CHECKSUM;
     const uint32_t image_size = big_endian(bytes + IMAGE_AT - 4);
-    if (memcmp(bytes + CHECKED_FROM, "\245image\306", 7) != 0 || image_size > size - IMAGE_AT)
+    if (memcmp(bytes + CHECKED_FROM, "\245image\306", 7) != 0 || image_size > size - IMAGE_AT ||
+        size - IMAGE_AT - image_size <= META_KEY_SIZE ||
+        memcmp(bytes + IMAGE_AT + image_size, "\244meta", META_KEY_SIZE) != 0)
         return CFRF_BAD_HEADER;
-    return cfrf_open_image(model, bytes + IMAGE_AT, image_size);
+    const cfrf_status status = cfrf_open_image(model, bytes + IMAGE_AT, image_size);
+    model->metadata = bytes + IMAGE_AT + image_size + META_KEY_SIZE;
+    model->metadata_size = size - IMAGE_AT - image_size - META_KEY_SIZE;
+    return status;
 }
 
 const char *cfrf_status_text(cfrf_status status)

@@ -2,17 +2,7 @@
 #ifndef CFRF_IMAGE_H
 #define CFRF_IMAGE_H
 
-#include "cfrf.h"
-
-#include <math.h>
-#include <string.h>
-
-/* A fused multiply-add rounds differently, and would send a near-tie to another prototype. */
-#if defined(__clang__)
-#pragma STDC FP_CONTRACT OFF
-#elif defined(__GNUC__) && !defined(CFRF_CONTRACTION_IS_OFF)
-#pragma GCC optimize("fp-contract=off")
-#endif
+#include "real.h"
 
 enum cfrf_array_name {
     IS_SPLIT, SPLITS_BEFORE, FIRST_CHILD,
@@ -83,21 +73,30 @@ typedef struct {
 #define BUFFER(type, name) ((type *)(void *)((char *)scratch + model->buffer_at[name]))
 
 /* The image ends with a spare word, so the word after any entry can be read. */
-static inline uint32_t read_bits(const cfrf_word *words, uint32_t first_bit, uint32_t width)
+CFRF_INLINE uint32_t read_bits(const cfrf_word *words, uint32_t first_bit, uint32_t width)
 {
     const cfrf_word *word = words + (first_bit >> 5);
     const uint32_t shift = first_bit & 31u;
-    return (word[0] >> shift | word[1] << 1 << (31u - shift)) & 0xFFFFFFFFu >> (32u - width);
+    return (word[0] >> shift | word[1] << 1 << (shift ^ 31u)) & 0xFFFFFFFFu >> (32u - width);
 }
 
 /* An entry of an array of up to 32 bits. An absent array reads as zeros. */
-static inline uint32_t get(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE uint32_t get(const cfrf_model *model, int name, uint32_t index)
 {
     const cfrf_array *array = &model->arrays[name];
-    return array->count ? read_bits(array->words, index * array->width, array->width) : 0;
+    const uint32_t width = array->width;
+    if (!array->count)
+        return 0;
+#ifdef CFRF_PREDICT_ONLY /* the width is a constant, so these shortcuts cost nothing to choose */
+    if (width == 8)
+        return ((const unsigned char *)array->words)[index];
+    if (32 % width == 0)
+        return array->words[index / (32 / width)] >> (index * width & 31u) & ~0u >> (32u - width);
+#endif
+    return read_bits(array->words, index * width, width);
 }
 
-static inline uint64_t get_wide(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE uint64_t get_wide(const cfrf_model *model, int name, uint32_t index)
 {
     const cfrf_array *array = &model->arrays[name];
     const uint32_t first_bit = index * array->width;
@@ -108,22 +107,19 @@ static inline uint64_t get_wide(const cfrf_model *model, int name, uint32_t inde
 }
 
 /* An absent array of indices counts 0, 1, 2, ... */
-static inline uint32_t get_index(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE uint32_t get_index(const cfrf_model *model, int name, uint32_t index)
 {
     return COUNT(model, name) ? get(model, name, index) : index;
 }
 
 /* An array of floats holds only their top bits. */
-static inline float get_float(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE float get_float(const cfrf_model *model, int name, uint32_t index)
 {
-    const uint32_t bits = get(model, name, index) << ((32u - model->arrays[name].width) & 31u);
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
+    return float_of_bits(get(model, name, index) << ((32u - model->arrays[name].width) & 31u));
 }
 
 /* A float in the model's precision. */
-static inline cfrf_real get_real(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE cfrf_real get_real(const cfrf_model *model, int name, uint32_t index)
 {
 #if CFRF_FLOAT64
     if (HAS(model, FLAG_FLOAT64)) {
@@ -137,89 +133,95 @@ static inline cfrf_real get_real(const cfrf_model *model, int name, uint32_t ind
     return (cfrf_real)get_float(model, name, index);
 }
 
-static inline float get_coordinate(const cfrf_model *model, int name, uint32_t index)
+CFRF_INLINE float get_coordinate(const cfrf_model *model, int name, uint32_t index)
 {
     return HAS(model, FLAG_WHOLE_COORDINATES) ? (float)get(model, name, index)
                                               : get_float(model, name, index);
 }
 
 /* Rounding each step of a double computation gives exactly what float arithmetic gives. */
-static inline cfrf_real to_precision(const cfrf_model *model, cfrf_real value)
+CFRF_INLINE cfrf_real to_precision(const cfrf_model *model, cfrf_real value)
 {
     return HAS(model, FLAG_FLOAT64) ? value : (cfrf_real)(float)value;
 }
 
-static inline uint32_t count_ones(uint32_t bits)
+CFRF_INLINE uint32_t count_ones(uint32_t bits)
 {
     bits -= bits >> 1 & 0x55555555u;
     bits = (bits & 0x33333333u) + (bits >> 2 & 0x33333333u);
     return ((bits + (bits >> 4)) & 0x0F0F0F0Fu) * 0x01010101u >> 24;
 }
 
-static inline int is_split(const cfrf_model *model, uint32_t node)
+CFRF_INLINE int is_split(const cfrf_model *model, uint32_t node)
 {
     return (int)(model->arrays[IS_SPLIT].words[node >> 5] >> (node & 31u) & 1u);
 }
 
 /* A split's number among the splits. A leaf's among the leaves is `node` less this. */
-static inline uint32_t splits_before(const cfrf_model *model, uint32_t node)
+CFRF_INLINE uint32_t splits_before(const cfrf_model *model, uint32_t node)
 {
     const uint32_t word = model->arrays[IS_SPLIT].words[node >> 5];
-    return get(model, SPLITS_BEFORE, node >> 5) + count_ones(word & ((1u << (node & 31u)) - 1u));
+    return get(model, SPLITS_BEFORE, node >> 5) + count_ones(word << 1 << (~node & 31u));
 }
 
-static inline uint32_t first_child(const cfrf_model *model, uint32_t split)
+CFRF_INLINE uint32_t first_child(const cfrf_model *model, uint32_t split)
 {
     return COUNT(model, FIRST_CHILD) ? get(model, FIRST_CHILD, split) : model->n_trees + 2 * split;
 }
 
-static inline uint32_t count_children(const cfrf_model *model, uint32_t split)
+CFRF_INLINE uint32_t count_children(const cfrf_model *model, uint32_t split)
 {
     return first_child(model, split + 1) - first_child(model, split);
 }
 
 /* Where a test's category set or prototypes start. */
-static inline uint32_t test_offset(const cfrf_model *model, uint32_t test)
+CFRF_INLINE uint32_t test_offset(const cfrf_model *model, uint32_t test)
 {
     return CFRF_FLOAT64 ? (uint32_t)get_wide(model, TEST_OPERAND, test)
                         : get(model, TEST_OPERAND, test);
 }
 
-static inline uint32_t count_leaf_rows(const cfrf_model *model)
+CFRF_INLINE uint32_t count_leaf_rows(const cfrf_model *model)
 {
     return COUNT(model, ENTRY_START) ? COUNT(model, ENTRY_START) - 1
                                      : COUNT(model, ENTRY_VALUE) / model->leaf_width;
 }
 
-static inline uint32_t entry_start(const cfrf_model *model, uint32_t leaf_row)
+CFRF_INLINE uint32_t entry_start(const cfrf_model *model, uint32_t leaf_row)
 {
     return COUNT(model, ENTRY_START) ? get(model, ENTRY_START, leaf_row)
                                      : leaf_row * model->leaf_width;
 }
 
-static inline uint32_t entry_output(const cfrf_model *model, uint32_t entry)
+CFRF_INLINE uint32_t entry_output(const cfrf_model *model, uint32_t entry)
 {
     return COUNT(model, ENTRY_OUTPUT) ? get(model, ENTRY_OUTPUT, entry) : entry % model->leaf_width;
 }
 
-/* Sums are unsigned so that a hostile file wraps them rather than overflows them. */
-static inline uint64_t entry_value(const cfrf_model *model, uint32_t entry)
+/* The same, without a division where the leaf's entries, from `start` on, are a whole row. */
+CFRF_INLINE uint32_t output_in_row(const cfrf_model *model, uint32_t start, uint32_t entry)
+{
+    return COUNT(model, ENTRY_START) || COUNT(model, ENTRY_OUTPUT) ? entry_output(model, entry)
+                                                                   : entry - start;
+}
+
+CFRF_INLINE uint64_t entry_value(const cfrf_model *model, uint32_t entry)
 {
     return get_wide(model, ENTRY_VALUE, entry) + (uint64_t)model->entry_floor;
 }
 
-static inline uint64_t output_bias(const cfrf_model *model, uint32_t output)
+CFRF_INLINE uint64_t output_bias(const cfrf_model *model, uint32_t output)
 {
     const uint64_t zigzag = get_wide(model, BIAS, output);
     return zigzag >> 1 ^ (0u - (zigzag & 1u));
 }
 
-static inline uint32_t tree_weight(const cfrf_model *model, uint32_t tree)
+CFRF_INLINE uint32_t tree_weight(const cfrf_model *model, uint32_t tree)
 {
     return COUNT(model, TREE_WEIGHT) ? get(model, TREE_WEIGHT, tree) : 1;
 }
 
-static inline int is_blend(const cfrf_model *model, uint32_t root)
+CFRF_INLINE int is_blend(const cfrf_model *model, uint32_t root)
 {
     return is_split(model, root) &&
            get(model, TEST_KIND, get_index(model, SPLIT_TEST, splits_before(model, root))) ==
@@ -227,13 +229,13 @@ static inline int is_blend(const cfrf_model *model, uint32_t root)
 }
 
 /* From the prepared row to one of the ANCHORS or TREE_CENTREs, over all axes. */
-static inline float distance_to_point(const cfrf_model *model, void *scratch, int name,
-                                      uint32_t point)
+CFRF_INLINE float distance_to_point(const cfrf_model *model, void *scratch, int name, uint32_t point)
 {
     const uint32_t n_axes = COUNT(model, AXIS_COLUMN);
     float distance = 0;
     for (uint32_t axis = 0, at = point * n_axes; axis < n_axes; axis++, at++) {
-        const float x = name == ANCHORS ? get_coordinate(model, name, at) : get_float(model, name, at);
+        const float x =
+            name == ANCHORS ? get_coordinate(model, name, at) : get_float(model, name, at);
         const float gap = BUFFER(float, POINT)[axis] - x;
         distance += gap * gap;
     }
@@ -251,23 +253,5 @@ CFRF_API void cfrf_pool_tree(const cfrf_model *model, void *scratch, uint32_t tr
 CFRF_API uint32_t cfrf_combine(const cfrf_model *model, void *scratch, const cfrf_real *vectors);
 CFRF_API uint32_t cfrf_label_of_totals(const cfrf_model *model, const uint64_t *totals);
 CFRF_API void cfrf_link(const cfrf_model *model, cfrf_real weight, cfrf_real *values);
-
-static inline cfrf_real real_exp(cfrf_real x)
-{
-#if CFRF_FLOAT64
-    return exp(x);
-#else
-    return expf(x);
-#endif
-}
-
-static inline cfrf_real real_pow(cfrf_real x, cfrf_real y)
-{
-#if CFRF_FLOAT64
-    return pow(x, y);
-#else
-    return powf(x, y);
-#endif
-}
 
 #endif

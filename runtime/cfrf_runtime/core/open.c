@@ -2,10 +2,6 @@
  * numpy_engine/checks.py accepts and refuses the same images. */
 #include "image.h"
 
-#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "The engine reads little-endian words in place."
-#endif
-
 #define HEADER_WORDS 9u
 #define FLAG_WORD_BITS 23
 #define MAX_IMAGE_BYTES ((uint32_t)1 << 29)

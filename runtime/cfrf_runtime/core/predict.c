@@ -8,10 +8,11 @@ static void sum_leaves(const cfrf_model *model, void *scratch, uint64_t *totals)
         totals[output] = output_bias(model, output);
     for (uint32_t tree = 0; tree < model->n_trees; tree++) {
         const uint32_t row = get_index(model, LEAF_ROW, cfrf_find_leaf(model, scratch, tree));
-        const uint32_t weight = tree_weight(model, tree), end = entry_start(model, row + 1);
+        const uint32_t start = entry_start(model, row), end = entry_start(model, row + 1);
+        const uint32_t weight = tree_weight(model, tree);
         uint64_t *outputs = totals + get(model, TREE_OUTPUT, tree);
-        for (uint32_t entry = entry_start(model, row); entry < end; entry++)
-            outputs[entry_output(model, entry)] += weight * entry_value(model, entry);
+        for (uint32_t entry = start; entry < end; entry++)
+            outputs[output_in_row(model, start, entry)] += weight * entry_value(model, entry);
     }
 }
 
@@ -93,7 +94,6 @@ void cfrf_values(const cfrf_model *model, void *scratch, cfrf_real *values)
     const int is_plain = !USES(model, PARTS_NOT_PLAIN);
     const cfrf_real *scores = BUFFER(cfrf_real, SCORES);
     for (uint32_t output = 0; output < model->n_outputs; output++)
-        values[output] =
-            is_plain ? (cfrf_real)(int64_t)BUFFER(uint64_t, TOTALS)[output] : scores[output];
+        values[output] = is_plain ? real_of_sum(BUFFER(uint64_t, TOTALS)[output]) : scores[output];
     cfrf_link(model, is_plain ? model->total_weight : scores[model->n_outputs], values);
 }

@@ -1,13 +1,17 @@
 /* A row in the three forms that splits read: values, coordinates and fuzzy memberships. */
 #include "image.h"
 
+CFRF_INLINE int is_unknown(cfrf_real x, uint32_t n_categories)
+{
+    return !isnan(x) && !(x >= 0 && x < (cfrf_real)n_categories && x == (cfrf_real)(uint32_t)x);
+}
+
 void cfrf_clean_row(const cfrf_model *model, const cfrf_real *row, cfrf_real *clean)
 {
     for (uint32_t column = 0; column < model->n_columns; column++) {
         cfrf_real x = to_precision(model, row[column]);
         const uint32_t n_codes = USES(model, CFRF_CATEGORIES) ? get(model, COLUMN_CODES, column) : 0;
-        if (n_codes && !isnan(x) &&
-            !(x >= 0 && x < (cfrf_real)n_codes && x == (cfrf_real)(uint32_t)x))
+        if (n_codes && is_unknown(x, n_codes - 1))
             x = (cfrf_real)(n_codes - 1);
         if (USES(model, CFRF_MISSING_RANGES) && x >= get_real(model, MISSING_RANGE, 2 * column) &&
             x <= get_real(model, MISSING_RANGE, 2 * column + 1))
