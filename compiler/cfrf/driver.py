@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from cfrf_formats.errors import ExportError
 from cfrf_formats.files import replacing
 from cfrf_formats.readers.models import read_model, read_path
 from cfrf_formats.source import Source
+from cfrf_formats.work import worst_case
 
 
 def export(
@@ -80,7 +81,7 @@ def export_source(source: Source, out: Path, request: Request, path: Path | None
         check_data(source.forest, data)
 
     page = replacing(request.report) if request.report else nullcontext()
-    with page as page_draft, replacing(out) as draft:
+    with page as page_draft, ExitStack() as beside, replacing(out) as draft:
         shrunk = _shrink(source, request)
         chosen = shrunk.source if shrunk else source
         forest = simplify(chosen.forest)
@@ -96,6 +97,8 @@ def export_source(source: Source, out: Path, request: Request, path: Path | None
             n_splits=forest.n_splits,
             n_columns=len(forest.columns),
             n_classes=None if forest.classes is None else len(forest.classes),
+            work=worst_case(forest)._asdict(),
+            footprint=output.footprint(written, forest),
             verification=verification,
             metric=metric.name,
             score=score,
@@ -103,6 +106,8 @@ def export_source(source: Source, out: Path, request: Request, path: Path | None
             comparison=shrunk.comparison if shrunk else None,
         )
         draft.write_bytes(written)
+        for companion, content in output.companions(forest).items():
+            beside.enter_context(replacing(companion)).write_bytes(content)
         if page_draft:
             from cfrf.html_report import render
 

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest, Tree
 from cfrf_formats.readers.cfrf import read_cfrf
 from cfrf_formats.source import Rows
+from cfrf_formats.writers.c import check_names, write_c
+from cfrf_formats.writers.c.footprint import Footprint, footprint
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.model import load, predict_encoded
+
+if TYPE_CHECKING:
+    from cfrf.verify.compiled import Compilation
 
 TOLERANCE = 1e-6
 
@@ -25,18 +31,42 @@ class Format(NamedTuple):
     read_trees: Callable[[bytes, Forest], Sequence[Tree] | None]
     #: How far an answer may be from the source's: a probability, or a share of the target's range.
     tolerance: Callable[[Forest], float]
+    #: What the model costs a microcontroller, if the format can run on one.
+    footprint: Callable[[bytes, Forest], Footprint | None] = lambda *_: None
+    #: The contents of the files that belong beside the one that `write` fills.
+    companions: Callable[[Forest], dict[Path, bytes]] = lambda _: {}
+    #: For source code: build it, and compare its answers with those that `run` gave.
+    compile: Callable[[Forest, Rows, Answers], Compilation | None] = lambda *_: None
 
 
-def _cfrf() -> Format:
+def _cfrf(_: Path) -> Format:
     return Format(
         write=write_cfrf,
         run=lambda data, _, rows: predict_encoded(load(data), rows),
         read_trees=lambda data, _: read_cfrf(data).trees,
         tolerance=lambda _: TOLERANCE,
+        footprint=lambda data, _: footprint(data),
     )
 
 
-def _onnx() -> Format:
+def _c(path: Path) -> Format:
+    """The image in the C is that of a .cfrf file, so it is first checked as one."""
+    from cfrf.verify.compiled import check_compiled
+
+    check_names(path)
+    files, as_cfrf = cache(lambda forest: write_c(forest, path.stem)), cache(write_cfrf)
+    return Format(
+        write=lambda forest: files(forest).source,
+        run=lambda _, forest, rows: predict_encoded(load(as_cfrf(forest)), rows),
+        read_trees=lambda _, forest: read_cfrf(as_cfrf(forest)).trees,
+        tolerance=lambda _: TOLERANCE,
+        footprint=lambda _, forest: footprint(as_cfrf(forest)),
+        companions=lambda forest: {path.with_suffix(".h"): files(forest).header},
+        compile=lambda forest, rows, answers: check_compiled(files(forest), forest, rows, answers),
+    )
+
+
+def _onnx(_: Path) -> Format:
     from cfrf.verify.onnx_trees import read_onnx_trees
     from cfrf_formats.onnx_session import run_onnx
     from cfrf_formats.writers.onnx import onnx_tolerance, write_onnx
@@ -45,7 +75,7 @@ def _onnx() -> Format:
 
 
 # Functions, so that each format's libraries load only when it is asked for.
-FORMATS = {".cfrf": _cfrf, ".onnx": _onnx}
+FORMATS = {".cfrf": _cfrf, ".onnx": _onnx, ".c": _c}
 
 
 def format_of(path: Path) -> Format:
@@ -55,7 +85,7 @@ def format_of(path: Path) -> Format:
             f"cannot tell which format to write from the name {path}. "
             f"End it with {', '.join(others)} or {last}."
         )
-    return FORMATS[suffix]()
+    return FORMATS[suffix](path)
 
 
 def check_destination(out: Path, inputs: Sequence[Path | None], report: Path | None = None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 from cfrf.scoring.metrics import METRICS, Score
@@ -12,6 +13,7 @@ from cfrf.shrink.findings import Findings
 from cfrf.verify import Verification
 from cfrf_formats.forest import Forest
 from cfrf_formats.work import worst_case
+from cfrf_formats.writers.c.footprint import Footprint
 from cfrf_formats.writers.cfrf import write_cfrf
 
 
@@ -77,6 +79,10 @@ class Report:
     n_columns: int
     #: None for a regressor.
     n_classes: int | None
+    #: The most that one row can cause: see `cfrf_formats.work.Work`.
+    work: dict[str, int]
+    #: On a microcontroller, as C. None for ONNX.
+    footprint: Footprint | None
     verification: Verification
     metric: str
     #: None without rows to score on.
@@ -90,15 +96,21 @@ class Report:
         return asdict(self, dict_factory=lambda pairs: {k: _defined(v) for k, v in pairs})
 
     def __str__(self) -> str:
-        size = format_bytes(self.n_bytes)
-        if self.source_bytes and (ratio := self.source_bytes / self.n_bytes) >= 1.5:
-            size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
         facts = (f"  {label:<9}{text}" for label, text in self.list_facts())
-        lines = [f"Wrote {self.path}: {size}", "", *facts]
+        lines = [self._headline(), "", *facts]
         if self.comparison:
             lines += ["", *_tabulate(self.comparison, self.metric), ""]
             lines += [f"  {note}" for note in footnotes(self.comparison, self.metric)]
         return "\n".join(lines).rstrip()
+
+    def _headline(self) -> str:
+        if self.footprint and self.verification.compilation:  # the size of its text says nothing
+            size = format_bytes(self.footprint.model_bytes)
+            return f"Wrote {self.path} and {Path(self.path).with_suffix('.h')}: a model of {size}"
+        size = format_bytes(self.n_bytes)
+        if self.source_bytes and (ratio := self.source_bytes / self.n_bytes) >= 1.5:
+            size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
+        return f"Wrote {self.path}: {size}"
 
     def list_facts(self) -> Iterator[tuple[str, str]]:
         stored = f", {format_bytes(self.source_bytes)}" if self.source_bytes else ""
@@ -112,7 +124,14 @@ class Report:
         elif self.score:
             score = format_score(self.score, self.metric)
             yield "Score", f"{METRICS[self.metric].title} {score} on {self.scored_on}"
+        yield from self._costs()
         yield from self._checks()
+
+    def _costs(self) -> Iterator[tuple[str, str]]:
+        work = (f"{n:,} {name.replace('_', ' ')}" for name, n in self.work.items() if n)
+        yield "Work", f"for a row, at most {', '.join(work)}"
+        if self.footprint:
+            yield from self.footprint.describe().items()
 
     def _checks(self) -> Iterator[tuple[str, str]]:
         checked = self.verification
@@ -125,6 +144,8 @@ class Report:
         ties = f"; {_count(checked.n_near_ties, 'near-tie')}" if checked.n_near_ties else ""
         largest, allowed = checked.largest_difference, checked.tolerance
         yield "", f"largest difference {largest:.2g}, of {allowed:.2g} allowed{ties}"
+        if checked.compilation:
+            yield "Compiled", str(checked.compilation)
 
 
 def format_bytes(count: int) -> str:
@@ -151,7 +172,7 @@ def format_score(score: Score, metric: str) -> str:
 def compare(comparison: Comparison, metric: str) -> list[tuple[str, str, str]]:
     """Return a table of the two models, its header first."""
 
-    def share(name: str) -> Callable[[Measures], str | None]:
+    def share(name: str) -> Callable[[Measures], Any]:
         return lambda m: m.diversity and f"{getattr(m.diversity, name):.3f}".replace("nan", "none")
 
     rows: dict[str, Callable[[Measures], Any]] = {

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,7 @@ def check(source, stage=None, plant=None):
     source = replace(source, forest=through("reader", source.forest))
     forest = through("pass", simplify(source.forest))
     suffix = stage if stage in outputs.FORMATS else ".cfrf"
-    output = outputs.FORMATS[suffix]()
+    output = outputs.format_of(Path(f"model{suffix}"))
     return verify(source, forest, output, output.write(through(suffix, forest)), [], 0)
 
 

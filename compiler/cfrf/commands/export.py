@@ -23,7 +23,7 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.command(cls=Command)
 @click.argument("model", type=_FILE)
 @click.option(
-    "-o", "--out", type=_FILE, help="A .cfrf or .onnx file.  [default: .cfrf, beside MODEL]"
+    "-o", "--out", type=_FILE, help="A .cfrf, .onnx or .c file.  [default: .cfrf, beside MODEL]"
 )
 @click.option("--data", type=_TABLE, help="Rows to check and choose on; best, the training rows.")
 @click.option("--target", metavar="COLUMN", help="The column of --data and --valid to predict.")
@@ -89,8 +89,9 @@ def main(
     with progress_bar() as progress:
         progress(f"Exporting {model}", None)
         source = read_path(model)
-        tables = (path and _read(path, source.forest, target, reading) for path in (data, valid))
-        report = export_source(source, out, Request(*tables, **settings, progress=progress), model)
+        for name, path in {"data": data, "valid": valid}.items():
+            settings[name] = path and _read(path, source.forest, target, reading)
+        report = export_source(source, out, Request(**settings, progress=progress), model)
     click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
 
 

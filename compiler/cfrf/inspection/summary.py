@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from cfrf_formats.forest import Forest, Kind, Tree
 from cfrf_formats.work import worst_case
+from cfrf_formats.writers.c.footprint import footprint
 from cfrf_formats.writers.cfrf import size_by_part
 from cfrf_runtime.columns import Column, Label
 
@@ -32,6 +34,7 @@ def summarise(forest: Forest, description: str, image: bytes) -> Summary:
         "trees": [_shape(tree) for tree in forest.trees],
         "bytes": len(image),
         "bytes_by_part": size_by_part(image),
+        "footprint": asdict(footprint(image)),
         "worst_case": worst_case(forest)._asdict(),
     }
 

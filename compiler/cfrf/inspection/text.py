@@ -9,6 +9,7 @@ from rich.cells import cell_len
 
 from cfrf.inspection.summary import Summary
 from cfrf.inspection.wording import counted, listing, printable, short
+from cfrf_formats.writers.c.footprint import Footprint
 
 MAX_COLUMNS = 60
 MAX_CLASSES = 30
@@ -19,7 +20,7 @@ _UNKNOWN = {"own": "accepted", "missing": "count as missing", "error": "refused"
 def as_text(summary: Summary, is_cfrf: bool) -> str:
     size_title = "Size" if is_cfrf else "Size as a lossless .cfrf"
     sections = [_overview(summary), _columns(summary), _trees(summary)]
-    sections += [_size(summary, size_title), _work(summary)]
+    sections += [_size(summary, size_title), _firmware(summary), _work(summary)]
     return "\n\n".join("\n".join(lines) for lines in sections)
 
 
@@ -115,6 +116,10 @@ def _size(summary: Summary, title: str) -> list[str]:
         for name, size in parts.items()
     ]
     return _table([[title, "bytes", ""], *rows, ["total", f"{summary['bytes']:,}", ""]], "<>>")
+
+
+def _firmware(summary: Summary) -> list[str]:
+    return _table([["As C", ""], *Footprint(**summary["footprint"]).describe().items()], "<<")
 
 
 def _work(summary: Summary) -> list[str]:

@@ -14,6 +14,7 @@ import numpy as np
 from cfrf.data import Data
 from cfrf.outputs import TOLERANCE, Format
 from cfrf.verify.answers import FLOAT32_ROUNDING, check_answers
+from cfrf.verify.compiled import Compilation
 from cfrf.verify.mismatch import mismatch
 from cfrf.verify.probes import BATCH_CELLS, Prober
 from cfrf.verify.trees import check_routes, check_written_leaves, check_written_splits
@@ -37,6 +38,8 @@ class Verification:
     tolerance: float
     #: Rows whose two best scores, or two distances, were too close for the label to be binding.
     n_near_ties: int
+    #: None unless the output is source code.
+    compilation: Compilation | None = None
 
 
 def verify(
@@ -61,7 +64,8 @@ def verify(
     found = output.run(data, forest, rows)
     largest, n_near_ties = check_answers(source, found, rows, tolerance, lambda i: _place(given, i))
     n_given = sum(len(part.rows) for part in given)
-    return Verification(n_probes, len(rows), n_given, largest, tolerance, n_near_ties)
+    compilation = output.compile(forest, rows, found)
+    return Verification(n_probes, len(rows), n_given, largest, tolerance, n_near_ties, compilation)
 
 
 def check_reading(source: Source, predict: Callable[[Rows], Answers], seed: int) -> None:
