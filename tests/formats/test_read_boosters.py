@@ -67,6 +67,7 @@ def test_hist_gradient_boosting(kind, target, options, table):
 
 @cases(
     (XGBClassifier, "two", {}),
+    (XGBClassifier, "two", {"objective": "multi:softprob", "num_class": 2}),
     (XGBClassifier, "three", {}),
     (XGBClassifier, "three", {"objective": "multi:softmax", "num_parallel_tree": 2}),
     (XGBClassifier, "three", {"multi_strategy": "multi_output_tree"}),

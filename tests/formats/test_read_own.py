@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import BaseEstimator
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
     MinMaxScaler,
@@ -117,3 +117,9 @@ def test_bagged_c_fuzzy_trees(bagging, member, y):
     X = TABLE[[*NUMBERS, "grade"]]
     model = bagging(member(), n_estimators=3, max_features=3, random_state=0).fit(X, y)
     assert assert_agrees(model, X).count_draws().shape == (3, len(X))
+
+
+def test_a_missing_indicator_does_not_move_with_a_huge_value():
+    X = TABLE[NUMBERS]
+    model = make_pipeline(MissingIndicator(), StandardScaler(), Drawn("prototypes")).fit(X, Y)
+    assert_agrees(model, X[:20] * 1e300, n_awkward=0)

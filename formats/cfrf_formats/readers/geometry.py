@@ -20,8 +20,8 @@ from cfrf_formats.readers.scalers import Chain, largest_inputs, line_of
 from cfrf_formats.readers.steps import Feature
 
 Floats = NDArray[np.float64]
-#: With this scale and a centre to match, an axis has the same coordinate for any value.
-_FLAT = 2.0**-500
+#: An axis that tests for a code reads 0 or 1. With this scale, both get the same coordinate.
+_FLAT = 2.0**-60
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +111,7 @@ class Geometry:
         places = alone.project(self._possible(feature)[:, None], self.inner.precision)[:, 0]
         levels, first, counts = np.unique(places, return_index=True, return_counts=True)
         if len(levels) == 1:
-            return (0 if self._column(feature).n_codes else -1), -float(levels[0]) / _FLAT, _FLAT
+            return 0, -float(levels[0]) / _FLAT, _FLAT
         odd = min((0, 1), key=lambda level: (counts[level], first[level]))
         if len(levels) > 2 or counts[odd] > 1 or self.rises[self._siblings(feature)].any():
             refuse_column(

@@ -165,6 +165,8 @@ def _predict(
     predicted = np.asarray(model.predict(table(rows)))
     if classes is None:
         return Answers(predicted.astype(np.float64).reshape(len(rows), -1), None)
+    if predicted.ndim > 1:  # XGBClassifier, with multi:softprob on two classes, marks the winner
+        predicted = predicted.argmax(axis=1)
     position = {label: place for place, label in enumerate(classes)}
     labels = np.array([position[label] for label in predicted.tolist()], np.int32)
     return Answers(np.asarray(model.predict_proba(table(rows)), np.float64), labels)
