@@ -17,10 +17,11 @@ from cfrf_formats.forest import Forest
 from cfrf_runtime.layout import MAX_TREES
 from cfrf_trainer.base import ForestClassifier, ForestRegressor
 from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.data import Ints
 from cfrf_trainer.cfuzzy.nodes import Member
 from cfrf_trainer.cfuzzy.owa import SCOPES, answer_by_rank, fit_rank_weights
 from cfrf_trainer.cfuzzy.settings import blend_of
-from cfrf_trainer.cfuzzy.splitting import Ints
+from cfrf_trainer.cfuzzy.splitting import round_mantissas
 from cfrf_trainer.cfuzzy.training_set import TrainingSet
 from cfrf_trainer.cfuzzy.tree import CFuzzyEstimator, ClassSettings
 from cfrf_trainer.errors import TrainingError
@@ -139,8 +140,10 @@ class CFuzzyForest(CFuzzyEstimator):
             sharpness=blend_of(self)[1],
             rng=rng,
         )
+        # The file keeps these beside the prototypes, in as many bits as the finest of either.
+        bits = training.search.mantissa_bits
         return [
-            [nodes._replace(rank_weights=weights.astype(np.float32))]
+            [nodes._replace(rank_weights=round_mantissas(weights, weights.shape[1], bits))]
             for nodes, weights in zip(trees, found, strict=True)
         ]
 

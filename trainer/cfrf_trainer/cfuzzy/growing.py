@@ -10,17 +10,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from cfrf_trainer.cfuzzy.cmeans import Floats, find_memberships
-from cfrf_trainer.cfuzzy.splitting import (
-    Coordinates,
-    Data,
-    Ints,
-    Search,
-    Split,
-    draw_below,
-    find_split,
-    gather,
-    kernel,
-)
+from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, kernel
+from cfrf_trainer.cfuzzy.draws import draw_below
+from cfrf_trainer.cfuzzy.splitting import Search, Split, find_split, gather
 
 
 class Limits(NamedTuple):

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, Targets, kernel
 from cfrf_trainer.cfuzzy.growing import Growth, grow, make_room
 from cfrf_trainer.cfuzzy.nodes import Nodes
-from cfrf_trainer.cfuzzy.splitting import Coordinates, Data, Ints, Targets, kernel, round_mantissas
+from cfrf_trainer.cfuzzy.splitting import round_mantissas
 from cfrf_trainer.cfuzzy.training_set import TrainingSet
 from cfrf_trainer.pruning.methods import Pruner
 from cfrf_trainer.pruning.nodes import HeldOut, NodeStats, score_held_out
@@ -52,7 +53,8 @@ def prune_member(
             weight = training.weight[held] * memberships[grown.context]
             leaves = grown.nodes.find_leaves(training.coordinates, held)
             held_out = _score(training, grown.nodes, held, weight, leaves)
-        trees[position] = grown.nodes.cut(pruner(_node_stats(training, grown, held_out)))
+        cut, value = pruner.apply(_node_stats(training, grown, held_out), grown.nodes.value)
+        trees[position] = grown.nodes._replace(value=value).cut(cut)
     return trees
 
 
@@ -72,7 +74,8 @@ def _grow_tree(
     membership: Floats,
     rng: Generator,
 ) -> Grown:
-    search, limits = training.search, training.limits
+    least = training.settings.min_weight_fraction_leaf * (drawn_weight[rows] @ membership)
+    search, limits = training.search._replace(min_leaf_weight=float(least)), training.limits
     weight, pull = np.zeros((2, len(drawn_weight)))
     weight[rows] = drawn_weight[rows] * membership
     pull[rows] = drawn_weight[rows] * membership**search.fuzzifier

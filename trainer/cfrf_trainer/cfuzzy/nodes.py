@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from cfrf_runtime.layout import MIN_DISTANCE, Kernel
 from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.splitting import Coordinates, Ints, kernel
+from cfrf_trainer.cfuzzy.data import Coordinates, Ints, kernel
 from cfrf_trainer.pruning.nodes import Mask, surviving
 
 

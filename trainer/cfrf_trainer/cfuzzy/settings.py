@@ -11,9 +11,10 @@ import numpy as np
 
 from cfrf_runtime.layout import MAX_DEPTH, Kernel
 from cfrf_trainer.cfuzzy.contexts import SHAPES
+from cfrf_trainer.cfuzzy.data import Coordinates
 from cfrf_trainer.cfuzzy.growing import Limits
 from cfrf_trainer.cfuzzy.space import fewest_mantissa_bits
-from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS, Coordinates, Search
+from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS, Search
 from cfrf_trainer.parameters import FLAG, Rule, above, at_least, either, one_of, or_none, whole
 
 MAX_CLUSTERS = MAX_CONTEXTS = 1000
@@ -34,10 +35,12 @@ TREE_RULES = {
     "target_coding": one_of("one-hot", "codes"),
     "standardize": FLAG,
     "routing": one_of("inputs", "joint"),
+    "boundary": one_of("best", "midway"),
     "prototype_bits": either(one_of("auto"), whole(1, FLOAT32_BITS)),
     "node_choice": either(one_of(*_CONTENDERS), whole(1)),
     "max_splits": or_none(whole(0)),
     "max_depth": or_none(whole(0)),
+    "min_weight_fraction_leaf": at_least(0),
     "min_variability": at_least(0),
     "min_structurability": at_least(0),
     "n_candidates": whole(1),
@@ -63,11 +66,13 @@ class TreeSettings:
     target_scaling: str = "node"
     standardize: bool = True
     routing: str = "inputs"
+    boundary: str = "best"
     prototype_bits: str | int = "auto"
 
     node_choice: str | int = "greedy"
     max_splits: int | None = None
     max_depth: int | None = None
+    min_weight_fraction_leaf: float = 0.0
     min_variability: float = 1e-9
     min_structurability: float = 0.0
     n_candidates: int = 1
@@ -109,6 +114,10 @@ def plan_search(settings: TreeSettings, coordinates: Coordinates, guide_weight: 
         route_jointly=is_joint,
         min_structurability=float(settings.min_structurability),
         mantissa_bits=fewest_mantissa_bits(coordinates) if bits == "auto" else int(bits),
+        # A context's prototypes are also its anchors, which must stay among their rows.
+        slide=bool(
+            settings.boundary == "best" and settings.n_clusters == 2 and not settings.n_contexts
+        ),
     )
 
 

@@ -11,13 +11,14 @@ from cfrf_formats.forest import Axes, Precision
 from cfrf_runtime.columns import Column
 from cfrf_runtime.layout import AXIS_LIMIT
 from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS, Coordinates
+from cfrf_trainer.cfuzzy.data import Coordinates
+from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS
 
 #: Only this many of a column's commonest categories get an axis. The others look alike.
 MAX_CATEGORY_AXES = 128
 #: float32 serves a column while its steps there are below this share of the column's spread.
 MAX_FLOAT32_STEP = 1e-4
-MIN_MANTISSA_BITS = 8
+MIN_MANTISSA_BITS = 7
 
 
 def learn_axes(

@@ -5,45 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.random import Generator
-from numpy.typing import NDArray
 
+from cfrf_trainer.cfuzzy.boundary import slide
 from cfrf_trainer.cfuzzy.cmeans import Floats, cluster, find_memberships, structurability
-
-Ints = NDArray[np.int64]
-Coordinates = NDArray[np.float32]
+from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, Targets, kernel
+from cfrf_trainer.cfuzzy.draws import draw_axes, draw_below, draw_points, thin
 
 FLOAT32_BITS = 23
-#: A node with more rows gets prototypes of full precision if rounded ones cannot split it.
+#: A node with more rows gets finer prototypes if rounded ones cannot split it.
 MAX_ROUNDED_LEAF_ROWS = 16
-
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-
-
-class Targets(NamedTuple):
-    """A vector for each row: zeros, but for `values[row]` from position `slot[row]` on.
-
-    So a class is a 1 in its own slot, and a number is itself in slot 0.
-    """
-
-    slot: Ints
-    values: Floats
-    n_slots: int
-
-
-class Data(NamedTuple):
-    """Everything that a tree reads of the training rows."""
-
-    #: Shape (rows, axes).
-    coordinates: Coordinates
-    weight: Floats
-    #: The weight in clustering, which differs from `weight` in a context.
-    pull: Floats
-    #: What a node should be uniform in.
-    targets: Targets
-    #: What is clustered along with the coordinates; one value a row.
-    guides: Targets
 
 
 class Search(NamedTuple):
@@ -61,6 +32,8 @@ class Search(NamedTuple):
     route_jointly: bool
     min_structurability: float
     mantissa_bits: int
+    slide: bool
+    min_leaf_weight: float = 0.0
 
 
 class Split(NamedTuple):
@@ -75,17 +48,22 @@ class Split(NamedTuple):
 @kernel
 def find_split(data: Data, rows: Ints, search: Search, axis_order: Ints, rng: Generator) -> Split:
     """`rows` are in order of target. `axis_order` holds every axis, and is shuffled in place."""
-    is_thinned = len(rows) > search.max_rows
-    sample = _thin(rows, search.max_rows, rng) if is_thinned else rows
-    found = _best_draw(data, sample, search, search.mantissa_bits, axis_order, rng)
-    is_coarse = search.mantissa_bits < FLOAT32_BITS and len(rows) > MAX_ROUNDED_LEAF_ROWS
-    if len(found.prototypes) == 0 and (is_thinned or is_coarse):
-        # Neither economy may be what keeps a large node from splitting.
-        found = _best_draw(data, rows, search, np.int64(FLOAT32_BITS), axis_order, rng)
-    elif is_thinned:
+    bits, n_tries = search.mantissa_bits, 0
+    least = search.min_leaf_weight / _take(data.weight, rows).sum()
+    if len(rows) > search.max_rows:
+        sample = thin(rows, search.max_rows, rng)
+        found, _ = _best_draw(data, sample, search, bits, least, axis_order, rng)
         branch = route(data.coordinates, rows, found.axes, found.prototypes)
-        found = Split(found.axes, found.prototypes, branch, found.structurability)
-    return _drop_empty(found)
+        _, lightest = _judge(data, rows, branch, search.n_clusters)
+        if len(found.prototypes) and lightest >= least:
+            return _drop_empty(Split(found.axes, found.prototypes, branch, found.structurability))
+    while True:
+        found, any_parted = _best_draw(data, rows, search, bits, least, axis_order, rng)
+        if any_parted or bits == FLOAT32_BITS or len(rows) <= MAX_ROUNDED_LEAF_ROWS:
+            return _drop_empty(found)
+        # One finer prototype widens all those in the file, so luck gets a second chance first.
+        bits = min(bits + 2 * n_tries, FLOAT32_BITS)
+        n_tries += 1
 
 
 @kernel
@@ -116,49 +94,56 @@ def gather(coordinates: Coordinates, rows: Ints, axes: Ints, n_more: int) -> Flo
 
 
 @kernel
-def draw_below(n: int, rng: Generator) -> int:
-    return int(rng.random() * n)
-
-
-@kernel
-def _thin(rows: Ints, n_kept: int, rng: Generator) -> Ints:
-    """Draw a row from each of `n_kept` equal runs, and so evenly over the targets."""
-    kept = np.empty(n_kept, np.int64)
-    for run in range(n_kept):
-        start, stop = run * len(rows) // n_kept, (run + 1) * len(rows) // n_kept
-        kept[run] = rows[start + draw_below(stop - start, rng)]
-    return kept
-
-
-@kernel
 def _best_draw(
-    data: Data, rows: Ints, search: Search, bits: int, axis_order: Ints, rng: Generator
-) -> Split:
+    data: Data, rows: Ints, search: Search, bits: int, least: float, order: Ints, rng: Generator
+) -> tuple[Split, bool]:
+    """Return the best split whose children have the share `least` of the weight, if there is one.
+
+    Also say whether any draw, allowed or not, parted the rows at all.
+    """
     best, best_purity = Split(rows[:0], data.coordinates[:0], rows[:0], 0.0), -np.inf
-    weight, pull = _take(data.weight, rows), _take(data.pull, rows)
+    weight, pull, any_parted = _take(data.weight, rows), _take(data.pull, rows), False
     guides = _guide_points(data.guides, rows)
     guide_variance = _variance(guides, pull)
     for _ in range(search.n_draws):
         n_axes = search.min_axes + draw_below(search.max_axes - search.min_axes + 1, rng)
-        axes = _draw_axes(data.coordinates, rows, n_axes, axis_order, rng)
+        axes = draw_axes(data.coordinates, rows, n_axes, order, rng)
         if len(axes) == 0:
             break
         points = gather(data.coordinates, rows, axes, len(guides))
         _append_guides(points, guides, guide_variance, pull, search)
-        centres = _draw_points(points, search.n_clusters, rng)
+        centres = draw_points(points, search.n_clusters, rng)
         cluster(points, pull, centres, search.fuzzifier, search.max_rounds)
-        prototypes = round_mantissas(centres, len(axes), bits)
-        if search.route_jointly:
-            branch = _strongest(find_memberships(points, centres, search.fuzzifier))
-        else:
-            branch = route(data.coordinates, rows, axes, prototypes)
-        purity = _purity(data.targets, rows, weight, branch, search.n_clusters)
+        prototypes, branch = _part(data, rows, axes, points, centres, search, bits, least)
+        purity, lightest = _judge(data, rows, branch, search.n_clusters)
+        any_parted |= purity > -np.inf
         # Draws that part the rows alike differ only by rounding, and the first stays.
-        if purity * (1 - 1e-12) > best_purity:
+        if purity * (1 - 1e-12) > best_purity and lightest >= least:
             structure = structurability(find_memberships(points, centres, search.fuzzifier), weight)
             if max(structure, 0.0) >= search.min_structurability:
                 best, best_purity = Split(axes, prototypes, branch, structure), purity
-    return best
+    return best, any_parted
+
+
+@kernel
+def _part(
+    data: Data,
+    rows: Ints,
+    axes: Ints,
+    points: Floats,
+    centres: Floats,
+    search: Search,
+    bits: int,
+    least: float,
+) -> tuple[Coordinates, Ints]:
+    """Return the prototypes that the clusters' centres become, and the child of each row."""
+    if search.route_jointly:
+        memberships = find_memberships(points, centres, search.fuzzifier)
+        return round_mantissas(centres, len(axes), bits), _strongest(memberships)
+    if search.slide:
+        centres = slide(points, centres, len(axes), data, rows, least)
+    prototypes = round_mantissas(centres, len(axes), bits)
+    return prototypes, route(data.coordinates, rows, axes, prototypes)
 
 
 @kernel
@@ -221,52 +206,6 @@ def _variance(points: Floats, weight: Floats) -> float:
 
 
 @kernel
-def _draw_axes(
-    coordinates: Coordinates, rows: Ints, n_wanted: int, order: Ints, rng: Generator
-) -> Ints:
-    """Draw up to `n_wanted` of the axes along which the rows differ."""
-    axes, n_found = np.empty(n_wanted, np.int64), 0
-    for n_tried in range(len(order)):
-        drawn = n_tried + draw_below(len(order) - n_tried, rng)
-        axis = order[drawn]
-        order[drawn], order[n_tried] = order[n_tried], axis
-        for row in rows:
-            if coordinates[row, axis] != coordinates[rows[0], axis]:
-                axes[n_found] = axis
-                n_found += 1
-                break
-        if n_found == n_wanted:
-            break
-    return axes[:n_found]
-
-
-@kernel
-def _draw_points(points: Floats, n_wanted: int, rng: Generator) -> Floats:
-    """Return random points as first prototypes, all different if there are enough."""
-    n_dimensions, n_rows = points.shape
-    prototypes = np.empty((n_wanted, n_dimensions))
-    for i in range(n_wanted):
-        start = draw_below(n_rows, rng)
-        for step in range(n_rows):
-            for dimension in range(n_dimensions):
-                prototypes[i, dimension] = points[dimension, (start + step) % n_rows]
-            if not _repeats_earlier(prototypes, i):
-                break
-    return prototypes
-
-
-@kernel
-def _repeats_earlier(prototypes: Floats, i: int) -> bool:
-    for earlier in range(i):
-        n_equal = 0
-        for dimension in range(prototypes.shape[1]):
-            n_equal += prototypes[earlier, dimension] == prototypes[i, dimension]
-        if n_equal == prototypes.shape[1]:
-            return True
-    return False
-
-
-@kernel
 def round_mantissas(values: Floats, n_columns: int, bits: int) -> Coordinates:
     """Return the first columns of `values` as float32, of which the file drops the unused bits."""
     rounded = np.empty((len(values), n_columns), np.float32)
@@ -275,26 +214,31 @@ def round_mantissas(values: Floats, n_columns: int, bits: int) -> Coordinates:
     for i in range(len(values)):
         for j in range(n_columns):
             wide = spread * values[i, j]
-            rounded[i, j] = wide - (wide - values[i, j])
+            # A subnormal float32 would have its few bits at the low end.
+            rounded[i, j] = wide - (wide - values[i, j]) if abs(values[i, j]) > 1e-30 else 0
     return rounded
 
 
 @kernel
-def _purity(targets: Targets, rows: Ints, weight: Floats, branch: Ints, n_children: int) -> float:
-    """Return the fall in Gini impurity or squared error, plus a constant; -inf for one child."""
-    slot, values, n_slots = targets
-    sums = np.zeros((n_children, n_slots + 1))
+def _judge(data: Data, rows: Ints, branch: Ints, n_children: int) -> tuple[float, float]:
+    """Return a split's purity, and its lightest child's share of the weight.
+
+    Purity is the fall in Gini impurity or squared error, plus a constant; -inf for one child.
+    """
+    slot, values, n_slots = data.targets
+    weight, sums = data.weight, np.zeros((n_children, n_slots + 1))
     for position, row in enumerate(rows):
-        sums[branch[position], n_slots] += weight[position]
+        sums[branch[position], n_slots] += weight[row]
         for j in range(values.shape[1]):
-            sums[branch[position], slot[row] + j] += weight[position] * values[row, j]
-    purity, n_filled = 0.0, 0
+            sums[branch[position], slot[row] + j] += weight[row] * values[row, j]
+    purity, n_filled, total, lightest = 0.0, 0, 0.0, np.inf
     for child in range(n_children):
         if sums[child, n_slots] > 0:
             n_filled += 1
+            total, lightest = total + sums[child, n_slots], min(lightest, sums[child, n_slots])
             for j in range(n_slots):
                 purity += sums[child, j] / sums[child, n_slots] * sums[child, j]
-    return purity if n_filled > 1 else -np.inf
+    return purity if n_filled > 1 else -np.inf, lightest / total
 
 
 @kernel

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 from cfrf_formats.forest import Axes, Forest, Kernel, Link
 from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor, Progress, Samples
 from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.data import Ints
 from cfrf_trainer.cfuzzy.export import to_tree
 from cfrf_trainer.cfuzzy.members import grow_member, prune_member
 from cfrf_trainer.cfuzzy.nodes import Member, axis_importances
 from cfrf_trainer.cfuzzy.settings import TREE_RULES, TreeSettings, blend_of
-from cfrf_trainer.cfuzzy.splitting import Ints
 from cfrf_trainer.cfuzzy.training_set import TrainingSet
 from cfrf_trainer.errors import TrainingError, refusing_as
 from cfrf_trainer.parameters import check_values
@@ -145,6 +145,8 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         """Set `_growing`. Return all rows, and which prune the trees; None for out-of-bag ones."""
         self._growing = np.flatnonzero(samples.weight)
         if pruner is None or not pruner.needs_pruning_set:
+            if given is not None:
+                warnings.warn(f"pruning={self.pruning!r} does not use pruning_set.", stacklevel=3)
             return samples, self._growing[:0]
         if given is not None:
             if not isinstance(given, tuple | list) or len(given) not in (2, 3):
@@ -187,7 +189,9 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         measured = structurabilities[~np.isnan(structurabilities)]
         if len(measured) == 0 and (cause := self._why_no_split(training)):
             warnings.warn(f"No tree has a split, since {cause}.", stacklevel=4)
-        elif len(measured) and (typical := np.median(measured)) < COLLAPSED_STRUCTURABILITY:
+        # Among several draws, one whose prototypes merge to no purpose simply loses.
+        is_unchosen = len(measured) > 0 and self.n_draws == 1
+        if is_unchosen and (typical := np.median(measured)) < COLLAPSED_STRUCTURABILITY:
             warnings.warn(
                 f"The root's prototypes have nearly merged (structurability {typical:.4f}), as "
                 f"they do in many dimensions. Try a fuzzifier below {self.fuzzifier}.",

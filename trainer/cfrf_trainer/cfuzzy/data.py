@@ -1,0 +1,42 @@
+"""The training rows as the kernels take them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from cfrf_trainer.cfuzzy.cmeans import Floats
+
+Ints = NDArray[np.int64]
+Coordinates = NDArray[np.float32]
+
+# No fast math: training rows must take the branches that the engines would give them.
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+
+
+class Targets(NamedTuple):
+    """A vector for each row: zeros, but for `values[row]` from position `slot[row]` on.
+
+    So a class is a 1 in its own slot, and a number is itself in slot 0.
+    """
+
+    slot: Ints
+    values: Floats
+    n_slots: int
+
+
+class Data(NamedTuple):
+    """Everything that a tree reads of the training rows."""
+
+    #: Shape (rows, axes).
+    coordinates: Coordinates
+    weight: Floats
+    #: The weight in clustering, which differs from `weight` in a context.
+    pull: Floats
+    #: What a node should be uniform in.
+    targets: Targets
+    #: What is clustered along with the coordinates; one value a row.
+    guides: Targets
