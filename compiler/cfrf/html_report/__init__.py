@@ -148,4 +148,4 @@ def _number(value: float, style: str) -> str:
 
 
 def _text(text: str) -> str:
-    return escape(printable(text))
+    return text and escape(printable(text))

@@ -23,14 +23,12 @@ class _Frame:
     """Sizes on a log scale, and the scores that matter: the best at each size, and the source's."""
 
     def __init__(self, trials: Sequence[Trial], source_score: float) -> None:
-        sizes = [trial.n_bytes for trial in trials]
-        self.low_power = math.floor(math.log2(min(sizes) / 1000))
-        self.high_power = max(math.ceil(math.log2(max(sizes) / 1000)), self.low_power + 1)
         by_loss = sorted(trials, key=lambda trial: trial.loss)
-        shown = [t.score for t in by_loss[: len(trials) * 3 // 4 + 1] + _list_chosen(trials)]
-        self.ticks = MaxNLocator(6).tick_values(
-            min(*shown, source_score), max(*shown, source_score)
-        )
+        shown = by_loss[: len(trials) * 3 // 4 + 1] + _list_chosen(trials)
+        sizes, scores = [t.n_bytes for t in shown], [source_score, *(t.score for t in shown)]
+        self.low_power = math.floor(math.log2(min(sizes) / 950))
+        self.high_power = max(math.ceil(math.log2(max(sizes) / 1000)), self.low_power + 1)
+        self.ticks = MaxNLocator(6).tick_values(min(scores), max(scores))
 
     def x(self, n_bytes: float) -> float:
         share = (math.log2(n_bytes / 1000) - self.low_power) / (self.high_power - self.low_power)
@@ -58,7 +56,8 @@ def draw_curve(comparison: Comparison, metric: Metric) -> str:
     legend = (f'<span><b style="color:{c}">●</b> {escape(k)}</span>' for k, c in colours.items())
     return f"""<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Size against score">
 <clipPath id="plot">
-<rect y="{_TOP - 12}" width="{_WIDTH}" height="{_BOTTOM - _TOP + 18}"/></clipPath>
+<rect x="{_LEFT - 16}" y="{_TOP - 12}" width="{_WIDTH}" height="{_BOTTOM - _TOP + 18}"/>
+</clipPath>
 {"".join(_draw_axes(frame, metric.title))}
 <g clip-path="url(#plot)">{"".join(plot)}</g>
 </svg>

@@ -10,7 +10,7 @@ from cfrf.request import Request, Shrunk, as_source
 from cfrf.shrink.checks import compare_recalls
 from cfrf.shrink.findings import Findings, Trial
 from cfrf.shrink.judging import Candidate
-from cfrf.shrink.recipes import OWN_TREES, WHOLE_TREES
+from cfrf.shrink.recipes import OWN_TREES, PROTOTYPES, WHOLE_TREES
 from cfrf.shrink.search import Search
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest
@@ -60,7 +60,7 @@ def settle(search: Search, source: Source, whole: Forest, request: Request) -> S
     forest = refitted or winner.forest
     comparison = Comparison(
         f"{winner.recipe.method}: {winner.recipe.kind}",
-        {},
+        {"count": forest.trees[0].n_nodes - 1} if winner.recipe.kind == PROTOTYPES else {},
         before,
         Measures.of(forest, score=search.metric.score(target, answers, seed)),
         search.metric.loss(target, held.source_answers, answers, seed),
@@ -89,7 +89,7 @@ def _explain(
         winner.recipe.kind,
         "This is a new model that imitates the source. It has none of its trees.",
     )
-    yield f"It was picked from {len(search.candidates)} on those rows, which flatters it a little."
+    yield f"Those rows also picked it from {len(search.candidates)} candidates, which flatters it."
     if max_loss is not None:
         bound = search.judge.bound_loss(winner)
         yield f"Allowing for that and for chance, the loss is {bound:z.3g}, within {max_loss:g}."

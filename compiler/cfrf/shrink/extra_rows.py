@@ -14,8 +14,8 @@ from cfrf_formats.source import Rows
 
 _NEIGHBOURS = 10
 #: Neighbours are sought among this many rows, so that the time does not grow with the table.
-_MAX_POOL = 12_000
-_MAX_ROWS, _MAX_CELLS = 60_000, 16_000_000
+_MAX_POOL = 15_000
+_MAX_ROWS, _MAX_CELLS = 40_000, 16_000_000
 _PER_REAL_ROW = 6
 #: A forest's vote is less sure than it is right, so its shares are raised to this power.
 _SHARPENING = 3
@@ -26,7 +26,7 @@ def add_extra_rows(lesson: Lesson, ask: Callable[[Rows], Rows], rng: np.random.G
     n_real, n_columns = lesson.rows.shape
     room = min(_MAX_ROWS, _MAX_CELLS // max(n_columns, len(lesson.targets))) - n_real
     n_extra = min(_PER_REAL_ROW * n_real, room)
-    if n_extra <= 0:
+    if n_extra < n_real / 2:
         return lesson
     own, other = _pair_neighbours(lesson, n_extra, rng)
     rows = _mix(lesson, lesson.rows[own], lesson.rows[other], rng)

@@ -1,4 +1,7 @@
-"""Grow a new threshold tree on a gradient, best split first, from histograms."""
+"""Grow a new threshold tree on a gradient, best split first, from histograms.
+
+The kernels spell out their loops: NumPy's functions take numba far longer to compile.
+"""
 
 from __future__ import annotations
 
@@ -44,12 +47,23 @@ class Grower:
         """Return a tree that fits `slopes` (see `Scores.slopes`), and the leaf of each row."""
         bins = self._bins
         n_leaves = min(n_leaves, 2 + _MAX_HISTOGRAM_BYTES // (4 * len(slopes) * bins.starts[-1]))
-        draws = self._rng.random(slopes.shape[1], np.float32)
-        rows, sampled = _sample(slopes, draws, min(_MAX_SAMPLE, 0.6 * len(draws)))
+        rows, sampled = self._sample(slopes)
         layout = bins.starts, bins.is_category, self._discount
-        nodes = Nodes(*_grow(bins.binned, rows, sampled, *layout, n_leaves, ridge))
+        nodes = Nodes(*_grow(bins.binned, rows, sampled, *layout, int(n_leaves), ridge))
         tree = self._to_tree(nodes)
         return tree, np.argsort(tree.origin)[_find_leaves(self._by_column, *nodes)]
+
+    def _sample(self, slopes: Floats) -> tuple[Ints, Floats]:
+        """Draw rows by the size of their slopes, and scale those so that sums stay unbiased.
+
+        Returns the rows, and their slopes with shape (rows, 2 * width).
+        """
+        emphasis = np.repeat(np.float32([1, 0.1]), len(slopes) // 2)
+        size = np.sqrt(np.einsum("k,kr,kr->r", emphasis, slopes, slopes)) + np.float32(1e-20)
+        chance = size * np.float32(min(_MAX_SAMPLE, 0.6 * len(size)) / size.sum())
+        rows = np.flatnonzero(self._rng.random(len(size), np.float32) < chance)
+        scaled = slopes.take(rows, axis=1) / np.minimum(chance[rows], np.float32(1))
+        return rows, np.ascontiguousarray(scaled.T)
 
     def _to_tree(self, nodes: Nodes) -> Tree:
         bins, n_nodes = self._bins, len(nodes.left)
@@ -74,27 +88,6 @@ class Grower:
         )
 
 
-@njit(cache=True, nogil=True, fastmath=True)
-def _sample(slopes: Floats, draws: Floats, n_wanted: float) -> tuple[Ints, Floats]:
-    """Draw rows by the size of their gradient, and scale their slopes so that sums stay unbiased.
-
-    Returns the rows, and their slopes with shape (rows, 2 * width).
-    """
-    width = len(slopes) // 2
-    size = np.zeros(len(draws), np.float32)
-    for k in range(width):
-        for row in range(len(size)):
-            size[row] += slopes[k, row] ** 2 + np.float32(0.1) * slopes[width + k, row] ** 2
-    size = np.sqrt(size)
-    chance = size * np.float32(n_wanted / (size.sum() + 1e-30))
-    rows = np.flatnonzero(draws < chance)
-    sampled = np.empty((len(rows), 2 * width), np.float32)
-    for k in range(2 * width):
-        for i, row in enumerate(rows):
-            sampled[i, k] = slopes[k, row] / min(chance[row], 1)
-    return rows, sampled
-
-
 @njit(cache=True, nogil=True)
 def _grow(
     binned: Bytes,
@@ -108,9 +101,9 @@ def _grow(
 ) -> tuple[Ints, Ints, Flags]:
     """Return the fields of `Nodes`. slopes : (len(rows), 2 * width)."""
     size = 2 * n_leaves - 1
-    left, column = np.full(size, -1), np.zeros(size, np.int64)
+    left, column = np.full(size, -1), np.full(size, 0)
     goes_left, gain = np.zeros((size, MAX_BINS), np.bool_), np.zeros(size)
-    first, stop, slot = np.zeros(size, np.int64), np.full(size, len(rows)), np.zeros(size, np.int64)
+    first, stop, slot = np.full(size, 0), np.full(size, len(rows)), np.full(size, 0)
     histograms = np.empty((n_leaves, starts[-1], slopes.shape[1]), np.float32)
     order = np.arange(len(rows))
     _fill(histograms[0], binned, rows, slopes, order, starts)
@@ -120,7 +113,9 @@ def _grow(
             gain[new], column[new] = _find_split(
                 histograms[slot[new]], starts, is_category, discount, ridge, goes_left[new]
             )
-        node = gain.argmax()
+        node = 0
+        for other in range(n_nodes):
+            node = other if gain[other] > gain[node] else node
         if gain[node] <= 0:
             break
         members = order[first[node] : stop[node]]
@@ -134,7 +129,7 @@ def _grow(
         slot[small], slot[large] = (n_nodes + 1) // 2, slot[node]
         part, whole = histograms[slot[small]], histograms[slot[large]]
         _fill(part, binned, rows, slopes, order[first[small] : stop[small]], starts)
-        _subtract(whole.reshape(-1), part.reshape(-1))
+        _subtract(whole, part)
         n_judged, n_nodes = n_nodes, n_nodes + 2
     return left[:n_nodes], column[:n_nodes], goes_left[:n_nodes]
 
@@ -161,8 +156,8 @@ def _fill(
 
 @njit(cache=True, nogil=True)
 def _subtract(whole: Floats, part: Floats) -> None:
-    for i in range(len(whole)):
-        whole[i] -= part[i]
+    for i in range(whole.size):
+        whole.flat[i] -= part.flat[i]
 
 
 @njit(cache=True, nogil=True)
@@ -190,13 +185,15 @@ def _find_split(
     for at in range(starts[1]):
         for k in range(len(total)):
             total[k] += histogram[at, k]
-    rising, below = np.arange(MAX_BINS), np.empty_like(total)
+    rising, below = np.arange(MAX_BINS), np.zeros(len(total), np.float32)
     best_gain, best_column = 0.0, 0
     for column in range(len(is_category)):
         own = histogram[starts[column] : starts[column + 1]]
         own_discount = discount[starts[column] : starts[column + 1]]
-        has_missing = own[MISSING, len(total) // 2 :].sum() > 1e-4
-        for first in range(1 - int(has_missing and not is_category[column]), 2):
+        missing_mass = 0.0
+        for k in range(len(total) // 2, len(total)):
+            missing_mass += own[MISSING, k]
+        for first in range(int(missing_mass < 1e-4 or is_category[column]), 2):
             # From bin 1 on, missing values stay on the right; from bin 0 on, they go left.
             order = rising[first : len(own)]
             if is_category[column]:
@@ -217,17 +214,22 @@ def _sort_codes(histogram: Floats, total: Floats, ridge: float) -> Ints:
     best, widest = np.zeros(len(histogram)), -1.0
     for k in range(width):
         mean = total[k] / (total[width + k] + ridge)
-        steps, spread = np.empty(len(histogram)), 0.0
+        steps, spread = np.zeros(len(histogram)), 0.0
         for code in range(len(histogram)):
             centred = histogram[code, k] - histogram[code, width + k] * mean
             steps[code] = centred / (histogram[code, width + k] + 10 * ridge)  # rare: near zero
             spread += steps[code] * centred
         if spread > widest:
             best, widest = steps, spread
-    return np.argsort(best, kind="mergesort")
+    order = np.arange(len(best))
+    for i in range(1, len(order)):
+        while i > 0 and best[order[i]] < best[order[i - 1]]:
+            order[i], order[i - 1] = order[i - 1], order[i]
+            i -= 1
+    return order
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy", inline="always")
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _scan(
     histogram: Floats, order: Ints, total: Floats, below: Floats, discount: Floats, ridge: float
 ) -> tuple[float, int]:
@@ -259,9 +261,10 @@ def _scan(
 def _find_leaves(by_column: Bytes, left: Ints, column: Ints, goes_left: Flags) -> Ints:
     """Return each row's leaf, by partitioning all rows at each split in turn."""
     n_rows = by_column.shape[1]
-    order, spare = np.arange(n_rows).astype(np.uint32), np.empty(n_rows, np.uint32)
-    first, stop = np.zeros(len(left), np.int64), np.full(len(left), n_rows)
-    leaves = np.empty(n_rows, np.int64)
+    order, spare = np.empty(n_rows, np.uint32), np.empty(n_rows, np.uint32)
+    for row in range(n_rows):
+        order[row] = row
+    first, stop, leaves = np.full(len(left), 0), np.full(len(left), n_rows), np.full(n_rows, 0)
     for node in range(len(left)):
         members = order[first[node] : stop[node]]
         child = left[node]

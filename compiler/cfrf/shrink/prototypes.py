@@ -27,7 +27,7 @@ _STEPS = 1200
 _ROUNDED_SHARE = 0.3
 _RATE, _SCALE_RATE = 0.05, 0.01
 #: Memberships below exp(-_REACH) of the nearest get no gradient.
-_REACH = 10.0
+_REACH = 8.0
 #: Added to each probability, so that a mislabelled row cannot drag a prototype far.
 _FLOOR = 1e-3
 _MIN_ROWS_EACH = 3
@@ -38,7 +38,7 @@ _MAX_COORDINATES = 1 << 17
 def fit_prototypes(lesson: Lesson, max_bytes: int, rng: np.random.Generator) -> Forest | None:
     """Return a classifier for a file of `max_bytes`; None if not every class gets a prototype."""
     axes = standard_axes(lesson)
-    points = axes.project(lesson.rows, lesson.precision)
+    points = _project(lesson, axes)
     labels = lesson.targets[:, : lesson.n_real].argmax(axis=0)
     count = _count_prototypes(lesson, axes, max_bytes)
     if count < max(2, len(np.unique(labels))):
@@ -50,9 +50,13 @@ def fit_prototypes(lesson: Lesson, max_bytes: int, rng: np.random.Generator) -> 
     n_free = int(n_steps * (1 - _ROUNDED_SHARE))
     tuner.tune(rates[:n_free])
     grid, step = _fit_grid(axes, tuner.centres, np.exp(tuner.log_scales), lesson)
-    tuner.move_to_grid(axes, grid, step, grid.project(lesson.rows, lesson.precision))
+    tuner.move_to_grid(axes, grid, step, _project(lesson, grid))
     tuner.tune(rates[n_free:])
     return _to_forest(lesson, grid, tuner.on_grid(), classes, step**2)
+
+
+def _project(lesson: Lesson, axes: Axes) -> Floats:
+    return np.ascontiguousarray(axes.project(lesson.rows, lesson.precision))
 
 
 def _count_prototypes(lesson: Lesson, axes: Axes, max_bytes: int) -> int:
@@ -114,15 +118,15 @@ class _Tuner:
         classes: Ints,
         rng: np.random.Generator,
     ) -> None:
-        self._points, self._classes, self._rng = np.ascontiguousarray(points), classes, rng
+        self._points, self._classes, self._rng = points, classes, rng
         self._targets = lesson.targets.T.astype(np.float32, order="C")
         self._chances = np.cumsum(lesson.weights, dtype=np.float64)
-        self.centres = centres
+        self.centres = np.ascontiguousarray(centres)
         sample = points[rng.integers(len(points), size=256)]
         distances = (sample**2).sum(1)[:, None] - 2 * sample @ centres.T + (centres**2).sum(1)
         typical = max(float(np.median(distances.min(axis=1))), 1e-2)
         self.log_scales = np.full(points.shape[1], math.log(3 / typical) / 2, np.float32)
-        self._centre_adam, self._scale_adam = _Adam(centres), _Adam(self.log_scales)
+        self._centre_adam, self._scale_adam = _Adam(self.centres), _Adam(self.log_scales)
         self._cell: Floats | None = None  # the steps of the grid to a standard unit
 
     def tune(self, rates: NDArray[np.float64]) -> None:
@@ -142,8 +146,8 @@ class _Tuner:
     def move_to_grid(self, axes: Axes, grid: Axes, step: float, points: Floats) -> None:
         self._cell = (grid.scale / axes.scale).astype(np.float32)
         moved = (self.centres / axes.scale + axes.centre - grid.centre) * grid.scale
-        self.centres = moved.clip(0, _TOP).astype(np.float32)
-        self._points = np.ascontiguousarray(points)
+        self.centres = moved.clip(0, _TOP).astype(np.float32, order="C")
+        self._points = points
         self.log_scales[:] = math.log(step)
 
     def on_grid(self) -> Floats:
@@ -182,7 +186,6 @@ def _to_forest(
     )
 
 
-@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def log_loss_gradient(
     points: Floats, targets: Floats, centres: Floats, classes: Ints
 ) -> tuple[Floats, Floats]:
@@ -190,44 +193,58 @@ def log_loss_gradient(
 
     points : (rows, axes); targets : (rows, classes); centres : (prototypes, axes).
     """
-    to_centres, to_scales = np.zeros_like(centres), np.zeros(points.shape[1], np.float32)
-    products, norms = points @ centres.T, (centres * centres).sum(axis=1)
+    closeness = (2 * points) @ centres.T  # less a row's own norm, this is minus the distance
+    closeness -= np.einsum("pa,pa->p", centres, centres)
+    to_centres, to_scales = np.zeros_like(centres), np.zeros_like(points[0])
+    nearest = closeness.max(axis=1)
+    _add_gradients(points, targets, centres, classes, closeness, nearest, to_centres, to_scales)
+    return to_centres, to_scales
+
+
+@njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+def _add_gradients(
+    points: Floats,
+    targets: Floats,
+    centres: Floats,
+    classes: Ints,
+    closeness: Floats,
+    nearest: Floats,
+    to_centres: Floats,
+    to_scales: Floats,
+) -> None:
     near, shares = np.empty(len(centres), np.uint32), np.empty(len(centres), np.float32)
+    p = np.empty(targets.shape[1], np.float32)
     for row in range(len(points)):
-        n_near = _find_near(products[row], norms, near, shares)
-        p = np.full(targets.shape[1], _FLOOR, np.float32)
+        n_near = _find_near(closeness[row], nearest[row], near, shares)
+        for label in range(len(p)):
+            p[label] = _FLOOR
         for i in range(n_near):
             p[classes[near[i]]] += shares[i]
-        pull = targets[row] / p
         mean_pull = np.float32(0)
+        for label in range(len(p)):
+            mean_pull += targets[row, label] * (1 - _FLOOR / p[label])
         for i in range(n_near):
-            mean_pull += shares[i] * pull[classes[near[i]]]
-        for i in range(n_near):
-            slope = np.float32(2) * shares[i] * (mean_pull - pull[classes[near[i]]])
+            label = classes[near[i]]
+            slope = np.float32(2 * shares[i] * (mean_pull - targets[row, label] / p[label]))
             if abs(slope) > 1e-4:
                 for axis in range(points.shape[1]):
                     gap = points[row, axis] - centres[near[i], axis]
                     to_centres[near[i], axis] += slope * gap
                     to_scales[axis] -= slope * gap * gap
-    return to_centres, to_scales
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-def _find_near(products: Floats, norms: Floats, near: NDArray[np.uint32], shares: Floats) -> int:
+def _find_near(closeness: Floats, nearest: float, near: NDArray[np.uint32], shares: Floats) -> int:
     """List the prototypes within reach of a row, with their memberships. Return their count."""
-    n_near, best = 0, np.float32(-1e30)
-    for j in range(len(norms)):  # against the best so far: one pass, and few are listed in vain
-        closeness = products[j] + products[j] - norms[j]
-        if closeness > best - np.float32(_REACH):
-            near[n_near], shares[n_near], best = j, closeness, max(best, closeness)
-            n_near += 1
-    n_listed, n_near, total = n_near, 0, np.float32(0)
-    for i in range(n_listed):
-        if shares[i] - best > -_REACH:
-            near[n_near], shares[n_near] = near[i], np.exp(shares[i] - best)
-            total += shares[n_near]
-            n_near += 1
-    shares[:n_near] /= total
+    n_near, total, edge = 0, np.float32(0), np.float32(nearest - _REACH)
+    for j in range(len(closeness)):
+        near[np.uint64(n_near)] = j
+        n_near += closeness[j] >= edge
+    for i in range(n_near):
+        shares[i] = math.exp(closeness[near[i]] - nearest)
+        total += shares[i]
+    for i in range(n_near):
+        shares[i] /= total
     return n_near
 
 

@@ -95,8 +95,10 @@ def cut_to_size(fit: Doubles, parent: Ints, n_leaves: int) -> tuple[float, Flags
 
     fit : what each node would gain as a leaf. Returns that subtree's gain, and where to cut.
     """
-    high = fit.sum() + 1e-12
-    low = high * 1e-9
+    high = 1e-12
+    for gain in fit:
+        high = max(high, gain)
+    low, high = high * 1e-9, high * len(fit)
     for _ in range(12):
         price = np.sqrt(low * high)
         if _cut_at_price(fit, parent, price)[1] > n_leaves:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
 Doubles = NDArray[np.float64]
+
+_NARROWINGS = 0.85 ** np.arange(12)[:, None, None]
 
 
 def keep_bits(values: ArrayLike, n_bits: int) -> Doubles:
@@ -15,20 +16,14 @@ def keep_bits(values: ArrayLike, n_bits: int) -> Doubles:
     return np.ldexp(np.rint(np.ldexp(fraction, n_bits)), exponent - n_bits)
 
 
-@njit(cache=True, nogil=True)
 def round_leaves(values: Doubles, importance: Doubles, n_bits: int) -> tuple[Doubles, float]:
     """Return whole numbers of `n_bits`, and a whole weight, whose products are near `values`.
 
     values, importance : (leaves, width). The squared error is weighted by `importance`, so a
     large value in a leaf that few rows reach is clipped if that gives the rest finer steps.
     """
-    top = 2.0 ** (n_bits - 1) - 1
-    widest = np.ceil(np.abs(values).max() / top)
-    best, best_weight, least_error = values, 1.0, np.inf
-    for attempt in range(12):
-        weight = max(1.0, np.rint(widest * 0.85**attempt))
-        whole = np.minimum(np.maximum(np.rint(values / weight), -top - 1), top)
-        error = (importance * (whole * weight - values) ** 2).sum()
-        if error < least_error:
-            best, best_weight, least_error = whole, weight, error
-    return best, best_weight
+    top = 2 ** (n_bits - 1) - 1
+    weights = np.maximum(np.rint(np.ceil(np.abs(values).max() / top) * _NARROWINGS), 1)
+    whole = np.minimum(np.maximum(np.rint(values / weights), -top - 1), top)
+    best = (importance * (whole * weights - values) ** 2).sum(axis=(1, 2)).argmin()
+    return whole[best].copy(), float(weights.flat[best])

@@ -35,7 +35,8 @@ class Scores:
             spread = 2.0 ** round(math.log2(centred.std() or 1))
             self.units, self._divisor = _VALUE_UNITS, _VALUE_UNITS / spread
             self._base = np.rint(mean * self._divisor) / self._divisor
-            self._residuals = ((self._base[:, None] - lesson.targets) / spread).astype(np.float32)
+            residuals = (self._base[:, None] - lesson.targets) / spread
+            self._residuals = residuals.astype(np.float32, order="C")
         else:
             logits = np.log(np.maximum(mean, 1e-6))
             self.units = self._divisor = _LOGIT_UNITS
@@ -43,7 +44,7 @@ class Scores:
             self._targets = lesson.targets.astype(np.float32, order="C")
             # exp(score) is kept in place of the score, so that no row needs an exponential.
             self._odds = np.repeat(np.exp(self._base)[:, None], len(lesson.rows), axis=1)
-            self._totals = self._odds.sum(axis=0)
+            self._totals, self._n_added = self._odds.sum(axis=0), 0
 
     def slopes(self, output: int, width: int) -> Floats:
         """Return the gradients of `width` outputs, then their hessians: (2 * width, rows)."""
@@ -60,7 +61,8 @@ class Scores:
             self._residuals[at] += steps.astype(np.float32).take(leaves, axis=1)
         else:
             _scale_odds(self._odds[at], self._totals, np.exp(steps), leaves)
-            if output == 0:  # now and then, before the rounding of running totals adds up
+            self._n_added += 1
+            if self._n_added % 32 == 0:  # before the rounding of the running totals adds up
                 self._odds.sum(axis=0, out=self._totals)
 
     def to_forest(self, blank: Forest, trees: list[Tree]) -> Forest:
@@ -99,9 +101,9 @@ def _scale_odds(odds: Doubles, totals: Doubles, factors: Doubles, leaves: Leaves
 @njit(cache=True, nogil=True)
 def sum_by_leaf(slopes: Floats, leaves: Leaves, n_nodes: int) -> Doubles:
     """Return the sums of `slopes` over each leaf's rows, with shape (nodes, 2 * width)."""
-    sums = np.zeros((len(slopes), n_nodes))
+    sums = np.zeros((n_nodes, len(slopes)))
     for k in range(0, len(slopes), 2):
         for row in range(len(leaves)):
-            sums[k, leaves[row]] += slopes[k, row]
-            sums[k + 1, leaves[row]] += slopes[k + 1, row]
-    return sums.T.copy()
+            sums[leaves[row], k] += slopes[k, row]
+            sums[leaves[row], k + 1] += slopes[k + 1, row]
+    return sums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
@@ -28,8 +29,9 @@ from cfrf_trainer.ensemble.selection import METHODS_OF_SETTING, Plan
 #: Every search climbs these sizes, and goes on doubling if the request calls for it.
 LADDER = (500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000)
 MAX_NEW_MODEL_BYTES = 1_024_000
-#: A recipe stays in the race if this many more doublings like its last would put it in front.
-_PATIENCE = 3
+#: Up to each size, how many recipes go on to the next. The last rungs take most of the time.
+_PLACES = ((2000, 8), (4000, 4), (8000, 3), (math.inf, 2))
+_FIRST_PACE = 0.8
 _AUTO_PRUNERS = ("club", "ap")
 
 
@@ -65,7 +67,7 @@ class Search:
     def pick(self, max_size: int | None, max_loss: float | None) -> Candidate | None:
         """Return the smallest candidate within the loss, or else the best within the size."""
         limit = min(max_size or self._lossless_bytes, self._lossless_bytes - 1)
-        while self._racing and self._is_worth_climbing(limit, max_loss):
+        while self._is_worth_climbing(limit, max_loss):
             self._climb()
         if max_size is not None and max_size not in self._rungs and max_size <= limit:
             self._try_between_rungs(max_size)
@@ -128,13 +130,9 @@ class Search:
             done = (size * 2 ** (place / len(self._racing)) / (2 * max(size, LADDER[-1]))) ** 0.5
             self._progress(f"Trying models of {size / 1000:g} kB", 0.9 * done)
             self._make(recipe, size)
-        histories = {recipe: self._history(recipe) for recipe in self._racing}
-        lead = min((min(history) for history in histories.values() if history), default=0.0)
-        self._racing = [
-            recipe
-            for recipe, history in histories.items()
-            if self._request.prunes_ensemble or _may_win(history, lead, size < LADDER[-1])
-        ]
+        if not self._request.prunes_ensemble:
+            histories = {recipe: self._history(recipe) for recipe in self._racing}
+            self._racing = thin_field(histories, size)
 
     def _history(self, recipe: Recipe) -> list[float]:
         """Return the recipe's least shortfall at each rung at which it made something."""
@@ -192,9 +190,22 @@ class Search:
         return self.judge.assess(recipe, False, size, simplify(forest), answers)
 
 
-def _may_win(history: list[float], lead: float, must_draw_curve: bool) -> bool:
-    """Judge a recipe by its shortfalls so far, against the least of any recipe."""
-    if len(history) < 3 or (must_draw_curve and min(history) <= lead):
-        return True
-    pace = (history[-1] / history[-3]) ** 0.5 if history[-3] else 1.0
-    return pace < 1 and history[-1] * pace**_PATIENCE < lead
+def thin_field(histories: dict[Recipe, list[float]], size: int) -> list[Recipe]:
+    """Return the recipes that go on from the rung of `size`, given their shortfalls so far.
+
+    Those go on that have made nothing yet, and the few that promise most two rungs further up.
+    """
+    promise = {r: h[-1] * _measure_pace(h) ** 2 for r, h in histories.items() if h}
+    lead = min((min(history) for history in histories.values() if history), default=0.0)
+    n_places = next(count for top, count in _PLACES if size <= top)
+    first, *others = sorted(promise, key=promise.__getitem__)[:n_places] or [None]
+    kept = [recipe for recipe in others if promise[recipe] < lead or size <= _PLACES[0][0]]
+    return [r for r, history in histories.items() if r == first or r in kept or not history]
+
+
+def _measure_pace(history: list[float]) -> float:
+    """Return the share of its shortfall that a doubling has lately left a recipe with."""
+    recent = history[-3:]
+    if len(recent) < 2 or recent[0] <= 0:
+        return _FIRST_PACE
+    return min(1.0, (recent[-1] / recent[0]) ** (1 / (len(recent) - 1)))
