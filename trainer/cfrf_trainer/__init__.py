@@ -8,25 +8,51 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cfrf_trainer.cfuzzy.forest import CFuzzyForestClassifier, CFuzzyForestRegressor
     from cfrf_trainer.cfuzzy.tree import CFuzzyTreeClassifier, CFuzzyTreeRegressor
+    from cfrf_trainer.classical.estimators import (
+        C45Classifier,
+        CARTClassifier,
+        CARTRegressor,
+        CHAIDClassifier,
+        CHAIDRegressor,
+        ID3Classifier,
+        SLIQClassifier,
+        SPRINTClassifier,
+    )
     from cfrf_trainer.ensemble.estimators import PrunedEnsembleClassifier, PrunedEnsembleRegressor
 
 __all__ = [
+    "C45Classifier",
+    "CARTClassifier",
+    "CARTRegressor",
     "CFuzzyForestClassifier",
     "CFuzzyForestRegressor",
     "CFuzzyTreeClassifier",
     "CFuzzyTreeRegressor",
+    "CHAIDClassifier",
+    "CHAIDRegressor",
+    "ID3Classifier",
     "PrunedEnsembleClassifier",
     "PrunedEnsembleRegressor",
+    "SLIQClassifier",
+    "SPRINTClassifier",
 ]
 
 # Each is imported on first use, since numba and scikit-learn are slow to load.
 _MODULES = {
+    "C45Classifier": "classical.estimators",
+    "CARTClassifier": "classical.estimators",
+    "CARTRegressor": "classical.estimators",
     "CFuzzyForestClassifier": "cfuzzy.forest",
     "CFuzzyForestRegressor": "cfuzzy.forest",
     "CFuzzyTreeClassifier": "cfuzzy.tree",
     "CFuzzyTreeRegressor": "cfuzzy.tree",
+    "CHAIDClassifier": "classical.estimators",
+    "CHAIDRegressor": "classical.estimators",
+    "ID3Classifier": "classical.estimators",
     "PrunedEnsembleClassifier": "ensemble.estimators",
     "PrunedEnsembleRegressor": "ensemble.estimators",
+    "SLIQClassifier": "classical.estimators",
+    "SPRINTClassifier": "classical.estimators",
 }
 
 

@@ -30,6 +30,12 @@ class Trainable:
 MODELS = {
     "cfuzzy": Trainable("CFuzzyForestClassifier", "CFuzzyForestRegressor"),
     "context": Trainable("CFuzzyForestClassifier", "CFuzzyForestRegressor", {"n_contexts": 3}),
+    "id3": Trainable("ID3Classifier", None),
+    "c45": Trainable("C45Classifier", None),
+    "cart": Trainable("CARTClassifier", "CARTRegressor", {"pruning": "ccp"}),
+    "chaid": Trainable("CHAIDClassifier", "CHAIDRegressor"),
+    "sliq": Trainable("SLIQClassifier", None),
+    "sprint": Trainable("SPRINTClassifier", None),
 }
 
 

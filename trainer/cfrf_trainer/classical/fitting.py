@@ -1,0 +1,204 @@
+"""What the classical estimators do alike: read the rows, grow, prune, and describe the tree."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from cfrf_formats.forest import Forest, Link, Precision
+from cfrf_runtime.layout import MAX_DEPTH
+from cfrf_trainer.base import ForestEstimator, Samples
+from cfrf_trainer.classical.export import check_size, to_tree
+from cfrf_trainer.classical.multiway import MAX_CATEGORIES
+from cfrf_trainer.classical.nodes import Nodes, descend
+from cfrf_trainer.classical.task import SLACK, Task
+from cfrf_trainer.errors import TrainingError, refusing_as
+from cfrf_trainer.parameters import (
+    FLAG,
+    Rule,
+    above,
+    at_least,
+    check_values,
+    either,
+    one_of,
+    or_none,
+    whole,
+)
+from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
+from cfrf_trainer.pruning.nodes import Floats, HeldOut, NodeStats, score_held_out
+
+#: A column whose whole range has fewer float32 values than this draws a warning.
+MIN_FLOAT32_STEPS = 1000
+
+_LEVEL = either(above(0, 1), Rule("1", lambda level: level == 1))
+RULES = {
+    "max_depth": or_none(whole(0)),
+    "min_split_weight": at_least(0),
+    "min_leaf_weight": at_least(0),
+    "precision": one_of("float32", "float64"),
+    "pruning_rows": above(0, 1),
+    "n_bins": whole(2, MAX_CATEGORIES),
+    "alpha_merge": _LEVEL,
+    "alpha_split": _LEVEL,
+    "subtree_raising": FLAG,
+    "scratch_dir": or_none(Rule("a folder", lambda path: isinstance(path, str | os.PathLike))),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassicalTree(ForestEstimator):
+    """docs/classical.md describes the parameters."""
+
+    max_depth: int | None = None
+    min_split_weight: float = 0.0
+    min_leaf_weight: float = 0.0
+    precision: Precision = "float32"
+    pruning: str | None = None
+    pruning_options: dict[str, Any] | None = None
+    pruning_rows: float = 0.25
+    random_state: int | np.random.RandomState | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        pruning_set: tuple[Any, ...] | None = None,
+    ) -> Self:
+        """Grow and prune the tree. X may hold text, booleans, categoricals and missing values.
+
+        `pruning_set` is `(X, y)` or `(X, y, sample_weight)`, and overrides `pruning_rows`.
+        """
+        vars(self).pop("_nodes", None)  # a fit that fails must not leave an old tree
+        check_values(self.get_params(deep=False), RULES)
+        pruner = find_pruner(self.pruning, self.pruning_options, regression=not is_classifier(self))
+        samples, held = self._read_rounded(X, y, sample_weight), None
+        if pruner and pruner.needs_pruning_set:
+            samples, held = self._set_aside(samples, pruning_set)
+        task = self._task(samples)
+        nodes = self._grow(task)
+        if pruner:
+            nodes = self._prune(task, nodes, pruner, held)
+        check_size(nodes, self.columns_)
+        self._precision, self._nodes = self.precision, nodes
+        return self
+
+    def to_forest(self) -> Forest:
+        """Return the fitted model in the form that cfrf's passes and writers take."""
+        check_is_fitted(self)
+        return self._make_forest(
+            [to_tree(self._nodes, self.columns_)],
+            link=Link.NORMALISE if is_classifier(self) else Link.IDENTITY,
+            precision=self._precision,
+            average=True,
+        )
+
+    def get_n_leaves(self) -> int:
+        """Count the leaves that training rows reach."""
+        check_is_fitted(self)
+        return int(np.count_nonzero(self._nodes.count[self._nodes.n_children == 0]))
+
+    def get_depth(self) -> int:
+        """Count the splits on the longest path."""
+        check_is_fitted(self)
+        return len(self._nodes.levels()) - 1
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the fall in Gini's impurity or in squared error."""
+        check_is_fitted(self)
+        nodes, parent = self._nodes, self._nodes.parent[1:]
+        falls = nodes.count[1:] * ((nodes.value[1:] - nodes.value[parent]) ** 2).sum(axis=1)
+        by_column = np.bincount(nodes.column[parent], falls, self.n_features_in_)
+        return np.asarray(by_column / (by_column.sum() or 1.0))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_nodes")
+
+    @abstractmethod
+    def _grow(self, task: Task) -> Nodes: ...
+
+    def _prune(self, task: Task, nodes: Nodes, pruner: Pruner, held: Samples | None) -> Nodes:
+        cut, value = pruner.apply(node_stats(nodes, task.n_classes > 0, held), nodes.value)
+        return nodes._replace(value=value).cut(cut)
+
+    def _read_rounded(self, X: Any, y: Any, sample_weight: Any) -> Samples:
+        samples = self._read_training(X, y, sample_weight)
+        self._check_range(samples.rows)
+        return samples._replace(rows=self._round(samples.rows))
+
+    def _round(self, rows: NDArray[Any]) -> Floats:
+        with np.errstate(over="ignore"):
+            return rows.astype(self.precision).astype(np.float64, order="C")
+
+    def _check_range(self, rows: NDArray[Any]) -> None:
+        """Refuse numbers that `precision` cannot hold, and warn of those that it blurs."""
+        limits = np.finfo(self.precision)
+        extremes = np.fmin.reduce(rows).tolist(), np.fmax.reduce(rows).tolist()
+        for column, low, high in zip(self.columns_, *extremes, strict=True):
+            found, size = f"Column {column.name!r} runs from {low} to {high}", max(-low, high)
+            if size > float(limits.max):
+                advice = "Use NaN for a missing value" if size == np.inf else _MORE_BITS
+                raise TrainingError(f"{found}, beyond the range of {self.precision}. {advice}.")
+            step = float(max(size * float(limits.eps), float(limits.smallest_subnormal)))
+            if self.precision == "float32" and 0 < high - low < MIN_FLOAT32_STEPS * step:
+                warnings.warn(f"{found}, which float32 blurs. {_MORE_BITS}.", stacklevel=4)
+
+    def _set_aside(self, samples: Samples, given: Any) -> tuple[Samples, Samples]:
+        """Return the rows to grow on, and the pruning set."""
+        if given is None:
+            with refusing_as(TrainingError):
+                rng = np.random.default_rng(check_random_state(self.random_state).randint(1 << 31))
+            is_held = split_off(samples.target, samples.weight, self.pruning_rows, rng)
+            held = samples.take(is_held)
+            samples = samples._replace(weight=np.where(is_held, 0.0, samples.weight))
+        else:
+            held = self._read_pruning_set(given)
+        rows = self._round(held.rows)
+        for column, values in zip(self.columns_, rows.T, strict=True):
+            if column.categories and column.unknown == "missing":
+                values[values == len(column.categories)] = np.nan
+        return samples, held._replace(rows=rows)
+
+    def _task(self, samples: Samples) -> Task:
+        # Stops, tests and pruners take weights for counts, so weights that sum to 1 are scaled up.
+        mean_weight = samples.weight.sum() / np.count_nonzero(samples.weight)
+        return Task(
+            samples.rows,
+            samples.target,
+            samples.weight / mean_weight if mean_weight < 1 - SLACK else samples.weight,
+            self.columns_,
+            self.precision,
+            n_classes=len(self.classes_) if is_classifier(self) else 0,
+            max_depth=min(MAX_DEPTH if self.max_depth is None else self.max_depth, MAX_DEPTH - 2),
+            min_split_weight=float(self.min_split_weight) * (1 - SLACK),
+            min_leaf_weight=float(self.min_leaf_weight) * (1 - SLACK),
+        )
+
+
+_MORE_BITS = "Rescale it, or set precision='float64'"
+
+
+def node_stats(nodes: Nodes, has_classes: bool, held: Samples | None = None) -> NodeStats:
+    parent, held_out = nodes.parent, None if held is None else _score(nodes, has_classes, held)
+    facts: dict[str, Any] = {"critical_value": nodes.score, "held_out": held_out}
+    if has_classes:
+        return NodeStats.of_classes(parent, nodes.class_counts, **facts)
+    return NodeStats(parent, nodes.count, nodes.squared_error, **facts)
+
+
+def _score(nodes: Nodes, has_classes: bool, held: Samples) -> HeldOut:
+    output = nodes.value.argmax(axis=1) if has_classes else nodes.value[:, 0]
+    rows, leaves, shares = descend(nodes, 0, held.rows)
+    weight = held.weight[rows] * shares
+    return score_held_out(nodes.parent, output, leaves, held.target[rows], weight)
