@@ -1,7 +1,7 @@
 """Folding a Pipeline's steps into the axes and fuzzy sets of cfrf's own estimators.
 
 Distances and memberships vary smoothly, so a scaler folds into them as the straight line that it
-is. That differs from running it only by float64 rounding.
+is. That differs from running it only by rounding.
 """
 
 from __future__ import annotations
@@ -146,8 +146,11 @@ class Geometry:
         if not self.rises[feature]:
             return crossovers
         chains = [self._straight_chain(feature)] * crossovers.size
-        limits = crossovers.astype(self.inner.precision).ravel()
-        return largest_inputs(chains, limits, self.inner.precision).reshape(-1, 2)
+        # A crossover holds the values strictly between its ends, where votes can jump.
+        limits = crossovers.astype(self.inner.precision)
+        limits[:, 1] = np.nextafter(limits[:, 1], -np.inf)
+        start, last = largest_inputs(chains, limits.ravel(), self.inner.precision).reshape(-1, 2).T
+        return np.column_stack([start, np.maximum(start, np.nextafter(last, np.inf))])
 
     @cached_property
     def _crisp(self) -> dict[int, tuple[float, NDArray[np.int64]]]:
