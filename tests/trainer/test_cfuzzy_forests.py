@@ -190,6 +190,12 @@ def test_a_frame_with_text_and_gaps_goes_through_a_search_a_pickle_and_a_file():
     assert_array_equal(model.predict_proba(unseen), model.predict_proba(missing))
 
 
+@pytest.mark.parametrize(("dtype", "kind"), [("Int64", int), ("boolean", bool), ("string", str)])
+def test_labels_keep_their_type(dtype, kind):
+    model = classifier(1).fit(X, pd.Series(Y % 2).astype(dtype))
+    assert [type(label) for label in model.to_forest().classes] == [kind, kind]
+
+
 def test_it_ends_a_pipeline_and_reports_progress():
     calls = []
     pipeline = make_pipeline(StandardScaler(), classifier(3))

@@ -139,7 +139,7 @@ class ForestClassifier(ClassifierMixin, ForestEstimator):
                 f"y has only one class, {classes.tolist()[0]!r}, in its {len(y):,} sample(s). "
                 "A classifier needs rows of at least two."
             )
-        totals = np.bincount(target, weight)
+        totals = np.bincount(target, weight).astype(np.float64)
         class_weight = _class_weights(getattr(self, "class_weight", None), classes, totals)
         if not np.any(totals * class_weight):
             raise TrainingError("class_weight leaves every row with a weight of zero.")
@@ -178,7 +178,8 @@ def _read_targets(
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
     # Asked before y becomes an array, which would turn a NaN among text into "nan".
     missing = np.flatnonzero(pd.isna(np.asarray(y, object) if isinstance(y, list) else y))
-    y = column_or_1d(y, warn=True)
+    # scikit-learn would turn pandas' nullable integers and booleans into floats.
+    y = column_or_1d(np.asarray(y) if pd.api.types.is_extension_array_dtype(y) else y, warn=True)
     check_consistent_length(table, y)
     if len(missing):
         raise TrainingError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -49,7 +49,7 @@ def grow(
     Return the number of nodes, and the structurability of the root's split (NaN if none).
     """
     axis_order = np.arange(data.coordinates.shape[1])
-    root = np.int64(0)  # numba would compile each callee again for a literal
+    root: Any = np.int64(0)  # numba would compile each callee again for a literal
     _add_node(nodes, root, root - 1, root, len(rows))
     nodes.output[root], nodes.variability[root] = _describe(data, rows, np.ones(len(rows)))
     open_leaves = [(0.0, root) for _ in range(_is_open(nodes, root, search, limits))]

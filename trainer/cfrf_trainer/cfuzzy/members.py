@@ -61,7 +61,7 @@ def prune_member(
 def _grow_contexts(training: TrainingSet, weight: Floats, rng: Generator) -> list[Grown]:
     rows = training.distinct[weight[training.distinct] > 0]
     memberships = training.memberships(rows)
-    filled = np.flatnonzero(memberships.any(axis=1))
+    filled = np.flatnonzero(memberships.any(axis=1)).tolist()
     member = [_grow_tree(training, i, rows, weight, memberships[i], rng) for i in filled]
     return [_anchor(training, grown) for grown in member] if len(member) > 1 else member
 
@@ -86,7 +86,7 @@ def _grow_tree(
     data = Data(training.coordinates, weight, pull, targets, training.guides)
     room = make_room(len(rows), search, limits)
     n_nodes, root_structurability = grow(data, rows, search, limits, room, rng)
-    nodes = Growth(*(field[:n_nodes].copy() for field in room))
+    nodes = Growth._make(field[:n_nodes].copy() for field in room)
 
     leaves, weight = _leaf_of_each_row(nodes), weight[rows]
     count, mean = _average(training.targets, nodes.parent, rows, weight, leaves)

@@ -21,7 +21,7 @@ class Nodes(NamedTuple):
     """
 
     parent: Ints
-    count: Floats
+    count: Floats  # type: ignore[assignment]
     #: Class shares, or the standardised output in a single column.
     value: Floats
     variability: Floats

@@ -149,9 +149,7 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
                 warnings.warn(f"pruning={self.pruning!r} does not use pruning_set.", stacklevel=3)
             return samples, self._growing[:0]
         if given is not None:
-            if not isinstance(given, tuple | list) or len(given) not in (2, 3):
-                raise TrainingError("pruning_set must be (X, y) or (X, y, sample_weight).")
-            pairs = zip(samples, self._read_held_out(*given), strict=True)
+            pairs = zip(samples, self._read_pruning_set(given), strict=True)
             joined = Samples(*(np.concatenate(pair) for pair in pairs))
             return joined, np.arange(len(samples.target), len(joined.target))
         if isinstance(self.pruning_rows, str) and self._has_unseen_rows():

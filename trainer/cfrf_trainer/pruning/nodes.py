@@ -27,7 +27,7 @@ class HeldOut(NamedTuple):
     #: The sum of each row's weight times the square of its loss, for the one-SE rule.
     squared_loss: Floats
     #: The weight of all the rows.
-    count: float
+    count: float  # type: ignore[assignment]
 
 
 class Absorption(NamedTuple):
