@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from cfrf_formats.errors import ExportError
+from cfrf_formats.forest import Link
 from cfrf_formats.readers.cfrf import read_cfrf
 from cfrf_formats.writers.cfrf import size_by_part, write_cfrf
 from cfrf_runtime import load
@@ -77,3 +78,13 @@ def test_what_cannot_be_stored_is_refused():
         write_cfrf(replace(random_forest("lead"), classes=(0, 1 << 70)))
     with pytest.raises(ExportError, match="70,000 classes or outputs"):
         write_cfrf(replace(random_forest("mean"), base=np.zeros(70_000)))
+
+
+@pytest.mark.parametrize("spread", [0, 1])
+def test_a_booster_whose_first_tree_holds_a_large_mean(spread):
+    forest = with_leaves(random_forest("exp", link=Link.IDENTITY), lambda value: spread * value)
+    first = replace(forest.trees[0], value=forest.trees[0].value + 1e7 / 3)
+    forest = replace(forest, trees=(first, *forest.trees[1:]))
+    rows = awkward_rows(forest, 30)
+    found = predict_encoded(load(write_cfrf(forest)), rows).values
+    np.testing.assert_allclose(found, walk(forest, rows).values, rtol=1e-15, atol=1e-7 * spread)

@@ -53,6 +53,9 @@ def to_fixed_point(forest: Forest, leaves: Floats, tree_of_leaf: NDArray[np.int6
 
     total_weight = max(weights.sum(), 1) if forest.average and not forest.median else 1
     bias = forest.base * divisor * total_weight
+    is_boosted_regressor = forest.classes is None and forest.is_plain_sum and not forest.average
+    if is_boosted_regressor and not _are_whole(leaves):
+        leaves, bias = _move_offsets_to_bias(forest, leaves, tree_of_leaf, weights, bias)
     units = _choose_units(forest, leaves, weights, bias, divisor * total_weight)
     whole, whole_bias = (np.rint(part * units).astype(np.int64) for part in (leaves, bias))
     if units != 1:
@@ -77,6 +80,17 @@ def _sums_shares(forest: Forest, leaves: Floats) -> bool:
     )
 
 
+def _move_offsets_to_bias(
+    forest: Forest, leaves: Floats, tree_of_leaf: NDArray[np.int64], weights: Floats, bias: Floats
+) -> tuple[Floats, Floats]:
+    """Start each tree's leaves at zero. LightGBM's first tree holds the target's whole mean."""
+    lowest = np.full((len(weights), leaves.shape[1]), np.inf)
+    np.minimum.at(lowest, tree_of_leaf, leaves)
+    outputs = np.add.outer([tree.output for tree in forest.trees], np.arange(leaves.shape[1]))
+    moved = np.bincount(outputs.ravel(), (weights[:, None] * lowest).ravel(), len(bias))
+    return leaves - lowest[tree_of_leaf], bias + moved
+
+
 def _choose_units(
     forest: Forest, leaves: Floats, weights: Floats, bias: Floats, divisor: float
 ) -> float:
@@ -91,6 +105,8 @@ def _choose_units(
         allowed = 1e-9 * np.abs(leaves).max() * gain  # votes jump, so keep near-ties apart
     else:
         allowed = _MAX_ERROR * _score_scale(forest, leaves)
+    if not allowed:  # a constant has no range, so it keeps every digit
+        return math.ldexp(1, math.floor(math.log2(_MAX_TOTAL / largest)))
     needed = math.ceil(math.log2(gain / (2 * allowed) / _GRID))
     return math.ldexp(_GRID, min(needed, math.floor(math.log2(_MAX_TOTAL / _GRID / largest))))
 
@@ -106,7 +122,7 @@ def _score_scale(forest: Forest, leaves: Floats) -> float:
 
 
 def _spread(forest: Forest, leaves: Floats) -> float:
-    spread = float(np.ptp(leaves) or np.abs(leaves).max() or np.abs(forest.base).max() or 1)
+    spread = float(np.ptp(leaves))
     if forest.average and leaves.any():
         # A heavy tail widens the range; typical values still deserve their digits.
         spread = np.clip(np.median(np.abs(leaves[leaves != 0])), spread / 2**12, spread)
