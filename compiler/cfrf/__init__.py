@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cfrf.driver import export
     from cfrf.report import Report
+    from cfrf.rules.sheet import list_rules
     from cfrf_formats.errors import ExportError
 
-__all__ = ["ExportError", "Report", "export"]
+__all__ = ["ExportError", "Report", "export", "list_rules"]
 
 # Imported on first use, so that scoring does not pay for what exporting needs.
-_HOMES = {"ExportError": "cfrf_formats.errors", "Report": "cfrf.report", "export": "cfrf.driver"}
+_HOMES = {
+    "ExportError": "cfrf_formats.errors",
+    "Report": "cfrf.report",
+    "export": "cfrf.driver",
+    "list_rules": "cfrf.rules.sheet",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cfrf.commands.console import Command, notice
+from cfrf.commands.console import Command
 from cfrf.commands.progress import progress_bar
-from cfrf.commands.table_options import table_options
+from cfrf.commands.table_options import read_data, table_options
 
 if TYPE_CHECKING:
-    from cfrf.data import Data
-    from cfrf_formats.forest import Forest
+    pass
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -90,7 +89,7 @@ def main(
         progress(f"Exporting {model}", None)
         source = read_path(model)
         for name, path in {"data": data, "valid": valid}.items():
-            settings[name] = path and _read(path, source.forest, target, reading)
+            settings[name] = path and read_data(path, source.forest, target, reading)
         report = export_source(source, out, Request(**settings, progress=progress), model)
     click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
 
@@ -98,15 +97,3 @@ def main(
 def _beside(model: Path) -> Path:
     is_compressed = model.suffix in (".gz", ".bz2", ".xz", ".lzma", ".z")
     return (model.with_suffix("") if is_compressed else model).with_suffix(".cfrf")
-
-
-def _read(path: Path, forest: Forest, target: str | None, reading: dict[str, Any]) -> Data:
-    from cfrf.data import Data
-    from cfrf_formats.tables import read_for_model
-    from cfrf_runtime.schema import Schema
-
-    schema = Schema(forest.columns, forest.named)
-    table = read_for_model(path, schema, target=target, classes=forest.classes, **reading)
-    for message in table.notices:
-        notice(message)
-    return Data("standard input" if str(path) == "-" else str(path), table.rows, table.target)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
 from cfrf.commands.console import Command, notice
+from cfrf.commands.table_options import read_data, table_options
 from cfrf.inspection.summary import summarise
 from cfrf.inspection.text import as_text
 from cfrf.lossless import simplify
+from cfrf.rules.sheet import rules_of
 from cfrf_formats.files import replacing
 from cfrf_formats.forest import Forest
 from cfrf_formats.readers.loading import is_cfrf
@@ -23,28 +26,56 @@ PLOT_FORMATS = ("svg", "png", "pdf")
 
 @click.command(cls=Command)
 @click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON, in full.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary or the rules as JSON.")
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="tree.svg",
     help="Draw one tree, as .svg, .png or .pdf.",
 )
-@click.option("--tree", type=int, metavar="N", help="The tree to draw, from 0.  [default: 0]")
-def main(model: Path, as_json: bool, plot: Path | None, tree: int | None) -> None:
+@click.option("--rules", is_flag=True, help="Print one tree as rules, in place of the summary.")
+@click.option("--tree", type=int, metavar="N", help="For --plot and --rules, from 0.  [default: 0]")
+@click.option(
+    "--data",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+    help="Rows to measure the rules on.",
+)
+@click.option("--target", metavar="COL", help="The column of --data that the model predicts.")
+@click.option("--prune", is_flag=True, help="Shorten the rules and drop some, judging by --data.")
+@table_options
+def main(
+    model: Path,
+    as_json: bool,
+    plot: Path | None,
+    rules: bool,
+    tree: int | None,
+    data: Path | None,
+    target: str | None,
+    prune: bool,
+    reading: dict[str, Any],
+) -> None:
     """Show a model's columns, labels, trees, size, and the most work that one row can take.
 
     MODEL is a .cfrf file, or anything that cfrf-export reads. Loading a pickle runs its code.
     """
-    if tree is not None and plot is None:
-        raise click.UsageError("--tree chooses the tree that --plot draws. Add --plot tree.svg.")
+    if tree is not None and plot is None and not rules:
+        raise click.UsageError("--tree chooses a tree to show. Add --plot tree.svg, or --rules.")
     if plot and _format_of(plot) not in PLOT_FORMATS:
         raise click.UsageError(f"cannot draw {plot}: end its name in .svg, .png or .pdf.")
+    if (data or prune) and not rules:
+        raise click.UsageError("--data and --prune apply to rules. Add --rules.")
+    if target is not None and not data:
+        raise click.UsageError("--target names a column of --data. Give that too.")
     source = read_path(model)
-    summary = _describe(model, source.forest, source.description, as_json)
+    if rules:
+        rows = read_data(data, source.forest, target, reading) if data else None
+        found = rules_of(source.forest, tree or 0, rows, prune)
+        text = json.dumps(found.to_dict(), indent=2) if as_json else str(found)
+    else:
+        text = _describe(model, source.forest, source.description, as_json)
     if plot:
         _plot(source.forest, tree or 0, plot)
-    click.echo(summary)
+    click.echo(text)
 
 
 def _describe(model: Path, forest: Forest, description: str, as_json: bool) -> str:

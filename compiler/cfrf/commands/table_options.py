@@ -5,11 +5,18 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from cfrf.commands.console import notice
 from cfrf_runtime.errors import CfrfError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from cfrf.data import Data
+    from cfrf_formats.forest import Forest
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "spaces": " "}
 
@@ -56,6 +63,18 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, settings in reversed(_FLAGS.items()):
         decorated = click.option(f"--{name}", **settings)(decorated)
     return decorated
+
+
+def read_data(path: Path, forest: Forest, target: str | None, reading: dict[str, Any]) -> Data:
+    from cfrf.data import Data
+    from cfrf_formats.tables import read_for_model
+    from cfrf_runtime.schema import Schema
+
+    schema = Schema(forest.columns, forest.named)
+    table = read_for_model(path, schema, target=target, classes=forest.classes, **reading)
+    for message in table.notices:
+        notice(message)
+    return Data("standard input" if str(path) == "-" else str(path), table.rows, table.target)
 
 
 def refuse_overwriting(output: str, *inputs: str) -> None:

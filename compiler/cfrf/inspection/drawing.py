@@ -85,7 +85,10 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
     waiting = deque([(0, boxes[0])])
     while waiting:
         node, box = waiting.popleft()
-        n_added = min(int(tree.n_children[node]), MAX_BRANCHES + 1) - 1
+        children, conditions = (
+            ([], []) if tree.is_leaf[node] else wording.fan_out(forest, tree, node)
+        )
+        n_added = min(len(children), MAX_BRANCHES + 1) - 1
         if tree.is_leaf[node]:
             box.text, favoured = wording.outcome(forest, tree, node)
             box.colour = (
@@ -94,8 +97,8 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
         elif box.level == last_level or n_ends + n_added > MAX_ENDS:
             box.text, box.is_cut = f"… {wording.counted(n_leaves[node], 'leaf', 'leaves')}", True
         else:
-            _open(box, wording.question(forest, tree, node), wording.branches(forest, tree, node))
-            waiting.extend(enumerate(box.children[:MAX_BRANCHES], int(tree.first_child[node])))
+            _open(box, wording.question(forest, tree, node), conditions)
+            waiting.extend(zip(children[:MAX_BRANCHES], box.children, strict=False))
             boxes += box.children
             n_ends += n_added
     return boxes

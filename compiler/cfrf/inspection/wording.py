@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from cfrf_runtime.columns import Column, Label
 
 MAX_NAME_LENGTH = 40
 MAX_LISTED = 4
+_SHARE_LINKS = (Link.IDENTITY, Link.NORMALISE, Link.LEAD)
 
 
 def printable(label: Label) -> str:
@@ -58,11 +60,11 @@ def branches(forest: Forest, tree: Tree, node: int) -> list[str]:
     match Kind(tree.kind[node]):
         case Kind.THRESHOLD:
             sides = _threshold_sides(float(tree.threshold[node]))
-            return _with_missing(sides, column, float(tree.missing_left[node]))
+            return _with_missing(sides, column, _missing_shares(tree, node))
         case Kind.CATEGORY:
             assert tree.left_codes is not None
             sides = _category_sides(column, tree.left_codes[node])
-            return _with_missing(sides, column, float(tree.missing_left[node]))
+            return _with_missing(sides, column, _missing_shares(tree, node))
         case Kind.FUZZY:
             assert forest.partitions is not None
             return _fuzzy_sets(column, forest.partitions[tree.column[node]])
@@ -75,27 +77,100 @@ def branches(forest: Forest, tree: Tree, node: int) -> list[str]:
             return _points(forest, tree.axes[node], points)
 
 
+def fan_out(forest: Forest, tree: Tree, node: int) -> tuple[list[int], list[str]]:
+    """Return where a split leads, and which rows go there.
+
+    Splits of one column that follow each other count as one: a multiway split is stored that way.
+    """
+    column = forest.columns[tree.column[node]]
+    ends: list[_Reach] = []
+    waiting = [_Reach(node, -math.inf, math.inf, np.ones(column.n_codes, np.bool_), 1.0)]
+    while waiting and tree.kind[node] in (Kind.THRESHOLD, Kind.CATEGORY):
+        reach = waiting.pop()
+        if (tree.kind[reach.node], tree.column[reach.node]) == (tree.kind[node], tree.column[node]):
+            waiting += reach.narrow(tree)[::-1]
+        else:
+            ends.append(reach)
+    if len(ends) <= 2:
+        children = tree.first_child[node] + np.arange(tree.n_children[node])
+        return children.tolist(), branches(forest, tree, node)
+    sides, shares = [end.values(column) for end in ends], [end.missing for end in ends]
+    return [end.node for end in ends], _with_missing(sides, column, shares)
+
+
+class _Reach(NamedTuple):
+    """The values of one column that reach a node."""
+
+    node: int
+    low: float
+    high: float
+    codes: NDArray[np.bool_]
+    missing: float
+
+    def narrow(self, tree: Tree) -> list[_Reach]:
+        first, shares = int(tree.first_child[self.node]), _missing_shares(tree, self.node)
+        left, right = (
+            self._replace(node=first + i, missing=self.missing * shares[i]) for i in (0, 1)
+        )
+        if tree.left_codes is not None and tree.kind[self.node] == Kind.CATEGORY:
+            flags = tree.left_codes[self.node]
+            return [
+                left._replace(codes=self.codes & flags),
+                right._replace(codes=self.codes & ~flags),
+            ]
+        cut = float(tree.threshold[self.node])
+        return [left._replace(high=min(self.high, cut)), right._replace(low=max(self.low, cut))]
+
+    def values(self, column: Column) -> str:
+        if column.categories is not None:
+            return _categories(column, np.flatnonzero(self.codes))
+        ends = [(">", self.low), ("≤", self.high)]
+        bounds = [f"{sign} {threshold_text(x)}" for sign, x in ends if math.isfinite(x)]
+        return (" and ".join(bounds) or "any value") if self.low < self.high else ""
+
+
+def _missing_shares(tree: Tree, node: int) -> tuple[float, float]:
+    return float(tree.missing_left[node]), 1 - float(tree.missing_left[node])
+
+
 def outcome(forest: Forest, tree: Tree, leaf: int) -> tuple[str, int | None]:
     """Say what a leaf predicts or adds to the score, and the position of the class it favours."""
     value, classes = tree.value[leaf] / forest.divisor, forest.classes
-    is_answer = forest.average or forest.median or len(forest.trees) == 1
     if classes is None:
-        if is_answer and forest.link == Link.IDENTITY:
-            base = forest.base[tree.output : tree.output + len(value)]
-            value = base + value * (1 if forest.average else tree.weight)
-            return listing([f"{x:.7g}" for x in value]), None
+        if (answer := leaf_answer(forest, tree, leaf)) is not None:
+            return listing([f"{x:.7g}" for x in answer]), None
         return listing([f"{x:+.4g}" for x in value * tree.weight]), None
-    if forest.link == Link.LEAD and is_answer:
-        value = np.array([1 - value[0], 1 + value[0]])
+    if (shares := class_shares(forest, tree, leaf)) is not None:
+        best = int(np.argmax(shares))
+        return f"{short(classes[best])} ({_percent(shares[best])})", best
+    if forest.link in _SHARE_LINKS and len(value) == len(classes) and not value.any():
+        return "no vote", None
     best = int(np.argmax(value))
-    is_share = forest.link in (Link.IDENTITY, Link.NORMALISE, Link.LEAD) and value.min() >= 0
-    if is_share and len(value) == len(classes):
-        if not value.any():
-            return "no vote", None
-        return f"{short(classes[best])} ({_percent(value[best] / value.sum())})", best
     favoured = tree.output + best if forest.n_outputs == len(classes) else 1
     addition = value[best] * tree.weight
     return f"{addition:+.4g} for {short(classes[favoured])}", favoured if addition > 0 else None
+
+
+def leaf_answer(forest: Forest, tree: Tree, leaf: int) -> NDArray[np.float64] | None:
+    """Return a regressor's prediction at a leaf, unless that only adds to a score."""
+    if forest.classes is not None or forest.link != Link.IDENTITY or not _trees_answer(forest):
+        return None
+    value = tree.value[leaf] / forest.divisor
+    base = forest.base[tree.output : tree.output + len(value)]
+    return np.asarray(base + value * (1 if forest.average else tree.weight))
+
+
+def class_shares(forest: Forest, tree: Tree, leaf: int) -> NDArray[np.float64] | None:
+    """Return a classifier's probabilities at a leaf, unless that only adds to a score."""
+    value = tree.value[leaf] / forest.divisor
+    if forest.link == Link.LEAD and _trees_answer(forest):
+        value = np.array([1 - value[0], 1 + value[0]])
+    is_share = forest.link in _SHARE_LINKS and value.min() >= 0 and value.any()
+    return value / value.sum() if is_share and len(value) == len(forest.classes or ()) else None
+
+
+def _trees_answer(forest: Forest) -> bool:
+    return forest.average or forest.median or len(forest.trees) == 1
 
 
 def _percent(share: float) -> str:
@@ -105,9 +180,13 @@ def _percent(share: float) -> str:
 def _threshold_sides(threshold: float) -> list[str]:
     if math.isinf(threshold):
         return ["any value", ""] if threshold > 0 else ["", "any value"]
-    # Seven digits, so that 2.45 does not read 2.4499998, but two decimals of a large number.
+    return [f"{sign} {threshold_text(threshold)}" for sign in "≤>"]
+
+
+def threshold_text(threshold: float) -> str:
+    """Seven digits, so that 2.45 does not read 2.4499998, but two decimals of a large number."""
     digits = max(7, len(f"{abs(threshold):.0f}") + 2) if abs(threshold) < 1e15 else 7
-    return [f"{sign} {threshold:.{digits}g}" for sign in "≤>"]
+    return f"{threshold:.{digits}g}"
 
 
 def _category_sides(column: Column, goes_left: NDArray[np.bool_]) -> list[str]:
@@ -125,9 +204,8 @@ def _categories(column: Column, codes: NDArray[np.int64]) -> str:
     return _either(names, "unknown" if takes_unknown else "")
 
 
-def _with_missing(sides: list[str], column: Column, left_share: float) -> list[str]:
+def _with_missing(sides: list[str], column: Column, shares: Sequence[float]) -> list[str]:
     if column.allows_missing or column.missing_range or column.unknown == "missing":
-        shares = (left_share, 1 - left_share)
         notes = [{0.0: "", 1.0: "missing"}.get(s, f"missing ({_percent(s)})") for s in shares]
         sides = [_either(side, note) for side, note in zip(sides, notes, strict=True)]
     return [side or "never" for side in sides]

@@ -1,0 +1,1 @@
+"""Any one tree as rules: read off its paths, pruned if asked, and put in words."""
