@@ -95,6 +95,7 @@ static void add_trees(const cfrf_model *model, void *scratch, const cfrf_real *v
                       int last_resort)
 {
     const uint32_t n_outputs = model->n_outputs;
+    const uint32_t pool = last_resort ? (uint32_t)POOL_SUM : POOL(model);
     const int takes_medians = USES(model, CFRF_MEDIANS) && !last_resort;
     cfrf_real *scores = BUFFER(cfrf_real, SCORES), *vector = BUFFER(cfrf_real, TREE_VECTOR);
     uint32_t n_counted = 0;
@@ -105,7 +106,7 @@ static void add_trees(const cfrf_model *model, void *scratch, const cfrf_real *v
         if (vectors)
             memcpy(vector, vectors + tree * n_outputs, n_outputs * sizeof *vector);
         else
-            cfrf_pool_tree(model, scratch, tree, last_resort ? POOL_SUM : POOL(model));
+            cfrf_pool_tree(model, scratch, tree, pool);
         if (USES(model, CFRF_VOTES) || last_resort)
             cast_vote(model, vector);
         if (takes_medians)
