@@ -109,16 +109,24 @@ def _check_lengths(image: Image) -> None:
 
 def _check_shape(image: Image) -> None:
     problem = "its nodes do not form trees"
-    stated = image.integers(Array.SPLITS_BEFORE, (image.n_nodes + 31) // 32)
-    _require(stated == image.splits_before[:-1:32], problem)
+    # What can be told from counts comes first: unpacked, a node takes hundreds of times its bit.
+    if not image.count[Array.FIRST_CHILD]:
+        _require(image.n_nodes == image.n_trees + 2 * image.n_splits, problem)
+    stated = image.integers(Array.SPLITS_BEFORE) if image.count[Array.SPLITS_BEFORE] else 0
+    _require(stated == image.splits_before_word[:-1], problem)
     first_child = image.first_child
     _require(first_child[0] == image.n_trees and first_child[-1] == image.n_nodes, problem)
     _require(image.n_children >= 1, problem)
     _require(first_child[:-1] > np.flatnonzero(image.is_split), problem)
+    _require(count_levels(image) <= layout.MAX_DEPTH, "it is past a limit of size")
+
+
+def count_levels(image: Image) -> int:
+    """Return the most splits on any path, or one more than the limit."""
     depth, level_end = 0, image.n_trees
-    while level_end < image.n_nodes:
-        depth, level_end = depth + 1, first_child[image.splits_before[level_end]]
-        _require(depth <= layout.MAX_DEPTH, "it is past a limit of size")
+    while level_end < image.n_nodes and depth <= layout.MAX_DEPTH:
+        depth, level_end = depth + 1, image.first_child[image.splits_before[level_end]]
+    return depth
 
 
 def _check_leaves(image: Image) -> None:

@@ -15,6 +15,7 @@ Indices = NDArray[np.int64]
 
 HEADER = struct.Struct("<IIIHHIdq")
 _WIDTH_64 = 63  # six bits cannot hold 64
+_ONES_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
 
 
 class Image:
@@ -101,13 +102,22 @@ class Image:
         """For each node, and for the end, the number of splits that come earlier."""
         return np.concatenate([[0], np.cumsum(self.is_split)])
 
+    @cached_property
+    def splits_before_word(self) -> NDArray[np.int32]:
+        """The same for every 32nd node, and for the end, counted without unpacking the nodes."""
+        start = self.start.get(Array.IS_SPLIT, 0)
+        words = self._words[start : start + self.n_words(Array.IS_SPLIT)].copy()
+        words[-1:] &= np.uint32(0xFFFFFFFF >> (-self.n_nodes % 32))
+        counts = _ONES_IN_BYTE[words.view(np.uint8)].reshape(-1, 4).sum(axis=1, dtype=np.uint8)
+        return np.cumsum(np.insert(counts, 0, 0), dtype=np.int32)
+
     @property
     def n_nodes(self) -> int:
         return self.count[Array.IS_SPLIT]
 
     @property
     def n_splits(self) -> int:
-        return int(self.splits_before[-1])
+        return int(self.splits_before_word[-1])
 
     @property
     def n_leaves(self) -> int:

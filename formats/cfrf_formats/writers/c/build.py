@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cfrf_runtime.layout import Array, Flag, Kind, Pool
+from cfrf_runtime.numpy_engine.checks import count_levels
 from cfrf_runtime.numpy_engine.image import Image
 
 _BYTES = {"uint64_t": 8, "double": 8, "float": 4, "cfrf_visit": 8}
@@ -72,11 +73,7 @@ class Build:
 
     @cached_property
     def depth(self) -> int:
-        image = self.image
-        depth, level_end = 0, image.n_trees
-        while level_end < image.n_nodes:
-            depth, level_end = depth + 1, image.first_child[image.splits_before[level_end]]
-        return depth
+        return count_levels(self.image)
 
     @cached_property
     def buffers(self) -> list[Buffer]:
