@@ -1,0 +1,30 @@
+"""Build the libFuzzer target and its seeds."""
+
+import subprocess
+from pathlib import Path
+
+import cfrf_runtime
+from cfrf_formats.writers.cfrf import write_cfrf, write_image
+from tests.random_forests import FAMILIES, random_forest
+
+RUNTIME = Path(cfrf_runtime.__file__).parent
+FLAGS = [
+    "-g", "-ffp-contract=off", "-fno-sanitize-recover=all",
+    "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-coverage=trace-cmp",
+]  # fmt: skip
+
+
+def build(folder, optimise="-O1"):
+    """Return the command that fuzzes."""
+    corpus, program = folder / "corpus", folder / "fuzz"
+    corpus.mkdir(parents=True, exist_ok=True)
+    for family in FAMILIES:
+        for seed, shape in enumerate([{"depth": 1, "n_trees": 1}, {"depth": 2, "n_trees": 3}]):
+            forest = random_forest(family, seed, **shape)
+            (corpus / f"{family} {seed}").write_bytes(write_image(forest))
+    (corpus / "deep").write_bytes(write_image(random_forest("votes", 1, depth=12, n_trees=9)))
+    (corpus / "file").write_bytes(write_cfrf(random_forest("votes", depth=1, n_trees=1)))
+    engine = [c for c in sorted(RUNTIME.glob("*/*.c")) if c.stem not in ("module", "rows")]
+    sources = [*sorted(Path(__file__).parent.glob("*.c")), *engine]
+    subprocess.run(["clang", optimise, *FLAGS, f"-I{RUNTIME}", *sources, "-o", program], check=True)
+    return [program, corpus, "-max_len=4096", "-timeout=10", f"-artifact_prefix={folder}/"]

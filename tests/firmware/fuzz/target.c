@@ -1,0 +1,108 @@
+/* A libFuzzer target. Any bytes must be refused, or score rows safely in the portable core, in
+ * both of its precisions, and give the core's answers on every one of the host's paths. */
+#include "fuzz.h"
+
+#include "host/host.h"
+
+enum { N_ROWS = 11, MOST_CELLS = 1 << 15 };
+
+static void fill_rows(const uint8_t *data, size_t size, size_t n_cells, double *rows)
+{
+    static const double awkward[] = {NAN, INFINITY, -INFINITY, 1e308, -1e308, 3.4e38, -0.0, 1e-310,
+                                     0.5, -0.3,     4294967296.0, 16777217.0};
+    uint32_t state = data[size / 2];
+    for (size_t i = 0; i < n_cells; i++) {
+        state = state * 1664525u + 1013904223u;
+        const uint32_t draw = state >> 16;
+        rows[i] = draw % 4 == 0   ? awkward[draw / 4 % (sizeof awkward / sizeof *awkward)]
+                  : draw % 4 == 1 ? (double)(draw / 4 % 6)
+                                  : (double)(draw / 4 % 41) / 10 - 2;
+    }
+}
+
+/* The host weighs a blend's leaves in float, so its scores differ by a share of the largest. */
+static double blend_tolerance(const cfrf_model *model)
+{
+    double largest = 0;
+    for (uint32_t entry = 0; entry < COUNT(model, ENTRY_VALUE); entry++)
+        largest = fmax(largest, fabs((double)(int64_t)entry_value(model, entry)));
+    return 1e-4 * largest * model->leaf_width * fmax(model->total_weight, 1);
+}
+
+static void compare_blend(const cfrf_model *model, const char *found, const char *expected)
+{
+    const double *ours = (const double *)(found + model->buffer_at[SCORES]);
+    const double *theirs = (const double *)(expected + model->buffer_at[SCORES]);
+    const double tolerance = blend_tolerance(model);
+    if (USES(model, CFRF_VOTES | CFRF_MEDIANS)) /* these jump at a tie */
+        return;
+    for (uint32_t output = 0; output < model->n_outputs; output++)
+        REQUIRE(fabs(ours[output] - theirs[output]) <= tolerance + 1e-12 * fabs(theirs[output]));
+}
+
+static void compare_with_core(const plan *plan, const double *rows, size_t n_rows)
+{
+    const cfrf_model *model = &plan->model;
+    const size_t n_values = model->n_values;
+    double *overwritten = copy_of(rows, n_rows * model->n_columns * sizeof *rows);
+    double *values = malloc(n_rows * n_values * sizeof *values);
+    double *expected = malloc(n_values * sizeof *expected);
+    char *scratch = malloc(plan_scratch_size(plan, n_rows)), *own = malloc(model->scratch_size);
+    int32_t labels[N_ROWS];
+    plan_predict(plan, overwritten, NULL, n_rows, scratch, labels, values);
+    for (size_t row = 0; row < n_rows; row++) {
+        const uint32_t label = cfrf_predict(model, rows + row * model->n_columns, NULL, own);
+        cfrf_values(model, own, expected);
+        REQUIRE(label < n_values && (uint32_t)labels[row] < n_values);
+        REQUIRE(plan->blends || label == (uint32_t)labels[row]);
+        for (size_t i = 0; !plan->blends && i < n_values; i++) {
+            const double found = values[row * n_values + i];
+            REQUIRE(found == expected[i] || (isnan(found) && isnan(expected[i])));
+        }
+    }
+    if (plan->blends)
+        compare_blend(model, scratch, own);
+    free(overwritten), free(values), free(expected), free(scratch), free(own);
+}
+
+/* Memberships are the caller's, and need be neither shares nor numbers. */
+static void give_memberships(const cfrf_model *model, const double *rows)
+{
+    float *memberships = malloc(model->n_memberships * sizeof *memberships);
+    void *scratch = malloc(model->scratch_size);
+    for (uint32_t i = 0; i < model->n_memberships; i++)
+        memberships[i] = (float)rows[i % (N_ROWS * model->n_columns)];
+    REQUIRE(cfrf_predict(model, rows, memberships, scratch) < model->n_values);
+    free(memberships), free(scratch);
+}
+
+static void try_image(const uint8_t *image, size_t size)
+{
+    cfrf_model model;
+    if (cfrf_open_image(&model, image, size) != CFRF_OK ||
+        model.n_columns + (uint64_t)model.n_trees * model.n_outputs > MOST_CELLS)
+        return;
+    double *rows = malloc(N_ROWS * model.n_columns * sizeof *rows);
+    fill_rows(image, size, N_ROWS * model.n_columns, rows);
+    for (plan_level level = WITHOUT_AVX2; level <= FASTEST; level++) {
+        plan plan = {.model = model};
+        plan_expand(&plan, level);
+        compare_with_core(&plan, rows, level == FASTEST && plan.leaves ? LANES + 1 : 1);
+        compare_with_core(&plan, rows + (N_ROWS - 1) * model.n_columns, 1);
+        arena_free(&plan.memory);
+    }
+    if (model.n_memberships)
+        give_memberships(&model, rows);
+    try_in_float32(image, size, rows, 3);
+    free(rows);
+}
+
+/* Most inputs are images. Any input is also tried as a file, with the checksum that it needs. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    uint8_t *bytes = copy_of(data, size);
+    try_image(bytes, size);
+    try_as_file(bytes, size);
+    free(bytes);
+    return 0;
+}

@@ -1,0 +1,79 @@
+"""Exported C on a Cortex-M4 and on aarch64, under QEMU."""
+
+import numpy as np
+import pytest
+
+from cfrf_formats.c_program import run_c
+from cfrf_formats.forest import Column
+from cfrf_formats.writers.c import write_c
+from cfrf_formats.writers.c.footprint import footprint
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_runtime import load
+from cfrf_runtime.model import predict_encoded
+from tests.firmware import cortex_m4
+from tests.firmware.tools import STRICT, need, run, save
+from tests.random_forests import awkward_rows, random_forest
+
+EACH_KIND = [
+    "float64 categories", "fractional missing", "prototypes", "context winner", "owa", "fuzzy",
+    "fuzzy min",
+]  # fmt: skip
+LETTERS = {
+    "columns": tuple(Column(f"x{position}") for position in range(16)),
+    "classes": tuple("ABCDEFGHIJKLMNOPQRSTUVWXYZ"),
+    "n_outputs": 26,
+}
+
+
+def assert_as_on_the_host(found, forest, rows):
+    expected = predict_encoded(load(write_cfrf(forest)), rows)
+    assert len(np.unique(expected.labels)) > 1
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.values, expected.values, rtol=0, atol=1e-6)
+
+
+def run_on_cortex_m4(folder, forest):
+    """Return the flash that predicting adds beyond the model, and the RAM that it takes."""
+    need("arm-none-eabi-gcc", "qemu-system-arm")
+    rows, stated = awkward_rows(forest, 1000), footprint(write_cfrf(forest))
+    compiled = cortex_m4.compile_model(folder, forest, *STRICT)
+    added = cortex_m4.size_added(folder, [compiled])
+    cortex_m4.link(folder, [cortex_m4.MEASURE, compiled])
+    measured = cortex_m4.run_rows(folder, rows, forest.precision)
+    assert_as_on_the_host(measured.answers, forest, rows)
+    assert 0 < added.flash - stated.model_bytes < stated.code_bytes
+    assert 0 < measured.stack_bytes < stated.scratch_bytes + stated.frame_bytes
+    return added.flash - stated.model_bytes, added.static_ram + measured.stack_bytes
+
+
+@pytest.mark.parametrize("family", EACH_KIND)
+def test_a_cortex_m4_answers_as_the_host_does(tmp_path, family):
+    run_on_cortex_m4(tmp_path, random_forest(family, 1, n_trees=5))
+
+
+@pytest.mark.parametrize("family", ["shares", "low-bit", "prototypes", "soft prototypes"])
+def test_sixteen_columns_and_26_classes_take_3_kb_of_code_and_1_kb_of_ram(tmp_path, family):
+    code_bytes, ram_bytes = run_on_cortex_m4(tmp_path, random_forest(family, 1, **LETTERS))
+    assert code_bytes <= 3000
+    assert ram_bytes <= 1000
+
+
+@pytest.mark.parametrize("family", ["shares", "soft prototypes", *EACH_KIND])
+def test_aarch64_answers_as_the_host_does(family):
+    need("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    forest = random_forest(family, 1, n_trees=5)
+    rows, files = awkward_rows(forest, 1000), write_c(forest, "model")
+    found = run_c(
+        files, forest, rows, ["aarch64-linux-gnu-gcc", "-O2", "-static"], ["qemu-aarch64"]
+    )
+    assert_as_on_the_host(found, forest, rows)
+
+
+@pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"])
+def test_no_multiply_and_add_are_fused(tmp_path, compiler):
+    need("aarch64-linux-gnu-gcc", compiler.split()[0])
+    source = save(write_c(random_forest("prototypes"), "model"), tmp_path)
+    assembly = run([*compiler.split(), "-O2", "-S", source, "-o", "-"], tmp_path)
+    assert "fmul" in assembly
+    assert "fmadd" not in assembly
+    assert "fmla" not in assembly
