@@ -97,7 +97,7 @@ def keep_trees(source: Source, plan: Plan, held: Holdout | None, request: Reques
         Measures.of(simplify(pruned.forest), **after),
         loss,
         held.basis if held else None,
-        tuple(_explain(choice, held)),
+        tuple(_explain(choice, held, after.get("n_trees_per_row"))),
     )
     return Shrunk(pruned.as_source(request.seed), comparison)
 
@@ -208,10 +208,12 @@ def _measure_diversity(votes: Any, scored: Part, voters: Mask | None) -> Diversi
     )
 
 
-def _explain(choice: Choice, held: Holdout | None) -> Iterator[str]:
+def _explain(choice: Choice, held: Holdout | None, n_per_row: float | None) -> Iterator[str]:
     plan, n_kept = choice.plan, len(choice.kept)
     if held and held.scored.out_of_bag is not None and not choice.is_median:
-        yield "Where a chosen tree was trained on such a row, one that was not stood in for it."
+        yield "A chosen tree that was trained on a row left its vote to a tree that was not."
+        if (n_per_row or n_kept) >= len(choice.quality) * held.scored.out_of_bag.mean():
+            yield "That takes nearly all such trees, which hides any change. Use --valid to see it."
     if choice.centres is not None:
         yield "Distance pruning chooses trees for each row, so it does not shrink the file."
     elif choice.is_median:

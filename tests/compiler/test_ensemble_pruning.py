@@ -66,7 +66,7 @@ def test_both_engines_and_onnx_answer_as_the_meta_estimator(task, settings, tmp_
     else:
         kind, whole = PrunedEnsembleRegressor, RandomForestRegressor
         rows, target = make_regression(300, 4, noise=20, random_state=0)
-    fit, new = (rows[:150], target[:150]), (rows[150:300].astype(np.float32), target[150:300])
+    fit, new = (rows[:80], target[:80]), (rows[150:300].astype(np.float32), target[150:300])
     keywords = {key.replace("trees", "n_members"): value for key, value in settings.items()}
     pruned = kind(whole(12, random_state=0), random_state=0, **keywords).fit(*fit)
     seed = np.random.RandomState(0).randint(1 << 31)  # the estimator's first draw
@@ -104,6 +104,11 @@ def test_the_score_from_training_rows_alone_is_honest(export):
         100 * np.mean(predict(ALL[0][part]) == ALL[1][part]) for part in np.s_[2000:, :2000]
     )
     assert report.score.low < true < report.score.high < flattered
+
+
+def test_the_summary_says_when_training_rows_cannot_show_the_change(forest, export):
+    assert "hides any change" in str(export(forest, method="trimmed"))
+    assert "hides any change" not in str(export(forest, trees=2))
 
 
 def test_the_scored_rows_play_no_part_in_the_search(forest, export):

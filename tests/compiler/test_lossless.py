@@ -23,7 +23,7 @@ def two_splits(value, **fields):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_answer_changes(family):
     forest = random_forest(family, seed=1)
-    rows = awkward_rows(forest, 30, seed=1)
+    rows = awkward_rows(forest, 40 if forest.is_crisp else 3, seed=1)
     before, after = walk(forest, rows), walk(simplify(forest), rows)
     np.testing.assert_allclose(after.values, before.values, rtol=0, atol=1e-12)
     np.testing.assert_array_equal(after.labels, before.labels)

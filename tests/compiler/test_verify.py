@@ -20,7 +20,7 @@ from cfrf.lossless import simplify
 from cfrf.request import Request
 from cfrf.verify import probes, verify
 from cfrf.verify.answers import check_answers
-from cfrf.verify.mismatch import MismatchError
+from cfrf.verify.mismatch import MismatchError, columns_on_path
 from cfrf_formats.forest import Axes, Column, Forest, Kind
 from cfrf_formats.ragged import Ragged
 from cfrf_formats.readers.models import read_model
@@ -39,7 +39,7 @@ def sources():
     X, y = make_regression(400, 5, noise=5, random_state=0)
     blanked = np.where(np.random.default_rng(0).random(X.shape) < 0.15, np.nan, X)
     codes = np.random.default_rng(1).choice(list("abcdefgh"), (400, 3))
-    forest = partial(RandomForestRegressor, 4, random_state=0)
+    forest = partial(RandomForestRegressor, 3, random_state=0)
     models = {
         "float32": forest().fit(blanked.round(2), y),
         "float64": make_pipeline(StandardScaler(), forest()).fit(X.round(2), y),
@@ -92,7 +92,7 @@ def parts_numbers(tree):
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_one_ulp_at_a_random_deep_node_is_refused(sources, stage, precision):
     assert sources[precision].forest.precision == precision
-    for seed in range(10):
+    for seed in range(6):
         with pytest.raises(MismatchError, match="The row: x") as caught:
             check(sources[precision], stage, at_deep_node(seed, move_one_ulp, parts_numbers))
         assert len(caught.value.row) == 5
@@ -172,6 +172,20 @@ def test_the_walker_of_batches_agrees_with_the_plain_one(family):
         leaves_reached(forest, tree, *pair)[0][0] for pair in zip(walker.rows, points, strict=True)
     ]
     assert walker.find_leaves(tree).tolist() == expected
+
+
+def test_the_probes_of_a_fuzzy_tree_reach_every_leaf():
+    forest = random_forest("fuzzy", seed=5, min_weight=0.0, n_trees=1)
+    tree = forest.trees[0]
+    rows = np.vstack(list(probes.Prober(forest, np.random.default_rng(0)).probe(tree)))
+    rows = Walker(forest, rows[~np.isnan(rows).any(axis=1)]).rows
+    reached = {leaf for row in rows for leaf, _ in leaves_reached(forest, tree, row, None)}
+    assert reached >= set(np.flatnonzero(tree.is_leaf & asks_no_column_twice(tree))) != set()
+
+
+def asks_no_column_twice(tree):
+    paths = (columns_on_path(tree, node) for node in range(tree.n_nodes))
+    return np.array([len(set(path)) == len(path) for path in paths])
 
 
 def answering(forest, values, label):

@@ -104,7 +104,8 @@ def _probe_trees(
             n_checked += sum(batch_sizes)
         else:
             next(batches)
-    return rng.permutation(np.vstack(sample))[:n_sampled], n_checked
+    distinct = {row.tobytes(): row for row in np.vstack(sample)}
+    return rng.permutation(list(distinct.values()))[:n_sampled], n_checked
 
 
 def _place(given: Sequence[Data], row: int) -> str:

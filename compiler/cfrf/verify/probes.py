@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrf.limits import Limits, count_codes, find_limits, step
 from cfrf_formats.forest import Column, Forest, Kind, Tree, floor_to_float32
-from cfrf_formats.ragged import spans
+from cfrf_formats.ragged import Ragged, spans
 from cfrf_formats.source import Rows
 from cfrf_formats.walking import Nodes
 
@@ -48,7 +49,7 @@ class Prober:
         missing where it may be. They sit on and just over each threshold that bounds the leaf.
         A tree that sends all of them to one leaf sends the whole box there.
         """
-        limits = find_limits(tree, self._n_codes, self._forest.precision)
+        limits = self._find_limits(tree)
         corners = self._pick_corners(limits.column, limits.low, limits.high, limits.missing)
         leaves = np.flatnonzero(tree.is_leaf)
         for batch in self._batches(len(leaves)):
@@ -60,7 +61,7 @@ class Prober:
 
     def aim_at(self, tree: Tree, leaf: int) -> Values:
         """Return one row from the box of a leaf."""
-        limits = find_limits(tree, self._n_codes, self._forest.precision)
+        limits = self._find_limits(tree)
         corners = self._pick_corners(limits.column, limits.low, limits.high, limits.missing)
         return self._fill_boxes(tree, limits, corners, np.array([leaf]))[0, 0]
 
@@ -73,6 +74,32 @@ class Prober:
                 blanked = np.flatnonzero(self._rng.random(n_rows // 2) < 0.2)
                 rows[blanked, index] = self._rng.choice(self._blanks[index], len(blanked))
         return rows
+
+    def _find_limits(self, tree: Tree) -> Limits:
+        """Below a fuzzy split, span the set from halfway up its rise to the start of its fall."""
+        limits = find_limits(tree, self._n_codes, self._forest.precision)
+        nodes = np.flatnonzero(tree.kind[tree.parent[1:]] == Kind.FUZZY) + 1
+        if not len(nodes):
+            return limits
+        parent = tree.parent[nodes]
+        column, branch = tree.column[parent], nodes - tree.first_child[parent]
+        low, high = self._fuzzy_spans.values.reshape(-1, 2)[
+            self._fuzzy_spans.starts[column] // 2 + branch
+        ].T
+        is_category = self._n_codes[column] > 0
+        limits.column[nodes] = column
+        limits.low[nodes] = np.where(is_category, branch, low)
+        limits.high[nodes] = np.where(is_category, branch, np.maximum(low, high))
+        return limits
+
+    @cached_property
+    def _fuzzy_spans(self) -> Ragged:
+        """For each column, the two ends of each fuzzy set in turn."""
+        ends = (
+            np.column_stack([np.r_[-np.inf, pairs.mean(axis=1)], np.r_[pairs[:, 0], np.inf]])
+            for pairs in (np.reshape(part, (-1, 2)) for part in self._forest.partitions or ())
+        )
+        return Ragged.from_rows(ends, np.float64)
 
     def _batches(self, count: int) -> Iterator[slice]:
         return (slice(start, start + self._batch) for start in range(0, count, self._batch))
