@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         SPRINTClassifier,
     )
     from cfrf_trainer.ensemble.estimators import PrunedEnsembleClassifier, PrunedEnsembleRegressor
+    from cfrf_trainer.fuzzy.forest import FuzzyForestClassifier
 
 __all__ = [
     "C45Classifier",
@@ -30,6 +31,7 @@ __all__ = [
     "CFuzzyTreeRegressor",
     "CHAIDClassifier",
     "CHAIDRegressor",
+    "FuzzyForestClassifier",
     "ID3Classifier",
     "PrunedEnsembleClassifier",
     "PrunedEnsembleRegressor",
@@ -48,6 +50,7 @@ _MODULES = {
     "CFuzzyTreeRegressor": "cfuzzy.tree",
     "CHAIDClassifier": "classical.estimators",
     "CHAIDRegressor": "classical.estimators",
+    "FuzzyForestClassifier": "fuzzy.forest",
     "ID3Classifier": "classical.estimators",
     "PrunedEnsembleClassifier": "ensemble.estimators",
     "PrunedEnsembleRegressor": "ensemble.estimators",

@@ -28,7 +28,7 @@ from cfrf_trainer.errors import TrainingError
 from cfrf_trainer.parameters import FLAG, Rule, check_values, one_of, or_none, whole
 from cfrf_trainer.pruning.methods import Pruner
 
-_FOREST_RULES = {
+FOREST_RULES = {
     "n_estimators": whole(1, MAX_TREES),
     "bootstrap": FLAG,
     "oob_score": FLAG,
@@ -90,7 +90,7 @@ class CFuzzyForest(CFuzzyEstimator):
         return iter(parallel(delayed(work)(each) for each in inputs))
 
     def _check_parameters(self) -> Pruner | None:
-        check_values(self.get_params(deep=False), _FOREST_RULES)
+        check_values(self.get_params(deep=False), FOREST_RULES)
         for name in ("oob_score", "tree_weighting", "owa"):
             if getattr(self, name) and not self.bootstrap:
                 raise TrainingError(

@@ -98,7 +98,7 @@ def blend_of(settings: TreeSettings) -> tuple[Kernel, float]:
 def plan_search(settings: TreeSettings, coordinates: Coordinates, guide_weight: float) -> Search:
     """Every field gets one fixed type, so that the kernels are compiled once."""
     n_axes, bits = coordinates.shape[1], settings.prototype_bits
-    max_axes = min(n_axes, max(1, _count_axes(settings.max_features, n_axes)))
+    max_axes = min(n_axes, max(1, count_features(settings.max_features, n_axes)))
     is_joint = settings.routing == "joint"
     max_rows = None if is_joint else settings.max_node_rows
     return Search(
@@ -132,7 +132,7 @@ def plan_limits(settings: TreeSettings, mean_weight: float) -> Limits:
     )
 
 
-def _count_axes(max_features: str | int | float | None, n_axes: int) -> int:
+def count_features(max_features: str | int | float | None, n_axes: int) -> int:
     if max_features is None:
         return n_axes
     if isinstance(max_features, str):

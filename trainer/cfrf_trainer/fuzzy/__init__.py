@@ -1,0 +1,1 @@
+"""The fuzzy random forest, which learns from missing, imprecise and uncertain values."""

@@ -1,0 +1,235 @@
+"""The estimator of the fuzzy random forest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+from joblib import Parallel, delayed, effective_n_jobs
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cfrf_formats.forest import Forest, Link
+from cfrf_formats.ragged import Ragged, offsets, spans
+from cfrf_formats.tree import Kind, Tree, build_tree
+from cfrf_runtime.answers import Answers
+from cfrf_runtime.batches import Batch, encode_batch
+from cfrf_runtime.errors import RowError
+from cfrf_runtime.layout import MAX_DEPTH
+from cfrf_runtime.memberships import Partitions
+from cfrf_runtime.model import predict_encoded, schema_of
+from cfrf_runtime.schema import Schema
+from cfrf_trainer.base import ForestClassifier, Progress, _read_targets
+from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.cfuzzy.forest import FOREST_RULES
+from cfrf_trainer.cfuzzy.settings import TREE_RULES, count_features
+from cfrf_trainer.cfuzzy.space import learn_axes
+from cfrf_trainer.cfuzzy.splitting import Ints
+from cfrf_trainer.encoding import as_table
+from cfrf_trainer.errors import TrainingError, refusing_as
+from cfrf_trainer.fuzzy.combinations import COMBINATIONS, Combination
+from cfrf_trainer.fuzzy.growing import Examples, Limits, Nodes, grow, list_examples, vote
+from cfrf_trainer.fuzzy.partitions import (
+    MAX_SETS,
+    METHODS,
+    learn_partition,
+    read_own_sets,
+    round_to,
+)
+from cfrf_trainer.fuzzy.reading import learn_imprecise_columns, list_labels
+from cfrf_trainer.parameters import (
+    Rule,
+    at_least,
+    check_values,
+    one_of,
+    or_none,
+    whole,
+)
+
+_RULES = {
+    "n_estimators": FOREST_RULES["n_estimators"],
+    "n_jobs": FOREST_RULES["n_jobs"],
+    "max_features": TREE_RULES["max_features"],
+    "max_depth": TREE_RULES["max_depth"],
+    "combination": one_of(*COMBINATIONS),
+    "partition": one_of(*METHODS),
+    "n_sets": whole(2, MAX_SETS),
+    "overlap": Rule("a number from 0 to 1", lambda x: at_least(0).allows(x) and x <= 1),
+    "fuzzy_sets": or_none(Rule("a dict by column", lambda sets: isinstance(sets, Mapping))),
+    "min_weight": Rule("at least 0 and below 0.5", lambda x: at_least(0).allows(x) and x < 0.5),
+    "min_split_mass": at_least(0),
+}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FuzzyForestClassifier(ForestClassifier):
+    """A fuzzy random forest (Bonissone, Cadenas et al.): a row goes down every branch that it fits.
+
+    A cell of X may be a number, a category, missing, or one of `cfrf_runtime`'s `Interval`,
+    `FuzzyNumber`, `OneOf`, `FuzzySet` and `Distribution`; a class may be one of the last three.
+    docs/fuzzy.md describes the parameters.
+    """
+
+    n_estimators: int = field(default=100, kw_only=False)
+    combination: str = "MWLT2"
+    partition: str = "ranks"
+    n_sets: int = 5
+    overlap: float = 1.0
+    fuzzy_sets: Mapping[str | int, Any] | None = None
+    min_weight: float = 0.03
+    max_features: str | int | float | None = "sqrt"
+    max_depth: int | None = None
+    min_split_mass: float = 2.0
+    class_weight: str | dict[Any, float] | None = None
+    n_jobs: int | None = None
+    random_state: Any = None
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None
+    ) -> Self:
+        """Grow the forest. `progress` is called with how many trees are done, and of how many."""
+        vars(self).pop("_trees", None)
+        check_values(self.get_params(deep=False), _RULES)
+        batch, masses = self._read_imprecise(X, y, sample_weight)
+        with refusing_as(TrainingError):
+            self._seeds = check_random_state(self.random_state).randint(
+                1 << 31, size=self.n_estimators
+            )
+        self._growing = np.flatnonzero(masses.any(axis=1))
+        self._learn_partitions(batch.rows, masses)
+        knots = [crossovers.ravel().tolist() for crossovers in self.partitions_]
+        memberships = batch.memberships(Partitions(knots, self._precision == "float64"))
+        examples = list_examples(memberships, self._n_sets(), masses)
+        limits = self._plan_limits(masses.sum() / len(self._growing))
+
+        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
+        grow_one = delayed(_grow_and_test)
+        grown = []
+        for result in parallel(
+            grow_one(examples, masses, self._draw(seed), limits, seed) for seed in self._seeds
+        ):
+            grown.append(result)
+            if progress:
+                progress(len(grown), len(self._seeds))
+        self.tree_accuracies_ = np.array([accuracy for _, accuracy in grown])
+        self._trees = [tuple(nodes) for nodes, _ in grown]
+        return self
+
+    def to_forest(self) -> Forest:
+        check_is_fitted(self)
+        check_values({"combination": self.combination, "min_weight": self.min_weight}, _RULES)
+        combination, n_sets = COMBINATIONS[self.combination], self._n_sets()
+        weights = combination.tree_weights(self.tree_accuracies_).tolist()
+        return self._make_forest(
+            (
+                _to_tree(Nodes(*nodes), n_sets, combination, weight)
+                for nodes, weight in zip(self._trees, weights, strict=True)
+            ),
+            link=Link.NORMALISE,
+            precision=self._precision,
+            average=True,
+            pool=combination.pool,
+            vote=combination.vote,
+            min_weight=float(np.float32(self.min_weight)),
+            partitions=self.partitions_,
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. Where the class is uncertain, a prediction earns its share."""
+        predicted = self.predict(X)
+        with refusing_as(RowError):
+            y, weight = _read_targets(predicted, y, sample_weight)
+        row, label, share = list_labels(y)
+        return float(np.sum(weight[row] * share * (predicted[row] == label)) / weight.sum())
+
+    @property
+    def estimators_samples_(self) -> list[Ints]:
+        """The rows of X that each tree drew, with repeats. The others are out of its bag."""
+        check_is_fitted(self)
+        return [self._draw(seed) for seed in self._seeds]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_trees")
+
+    def _read_imprecise(self, X: Any, y: Any, sample_weight: Any) -> tuple[Batch, Floats]:
+        """Return the encoded rows, and each one's weight in each class."""
+        with refusing_as(TrainingError):
+            table = as_table(X)
+            validate_data(self, table, y, skip_check_array=True)
+            y, weight = _read_targets(table, y, sample_weight)
+            row, label, share = list_labels(y)
+            self._learn_target(label, weight[row] * share)
+        target, mass = self._encode_target(label, weight[row] * share)
+        masses = np.zeros((len(y), len(self.classes_)))
+        masses[row, target] = mass
+        self.columns_ = learn_imprecise_columns(table, getattr(self, "feature_names_in_", None))
+        return encode_batch(Schema(self.columns_, named=False), table), masses
+
+    def _learn_partitions(self, rows: NDArray[Any], masses: Floats) -> None:
+        rows = rows.astype(np.float64, copy=False)
+        own = read_own_sets(self.fuzzy_sets or {}, self.columns_)
+        settings = self.partition, self.n_sets, self.overlap
+        found = [
+            own[position]
+            if position in own
+            else learn_partition(column, rows[:, position], masses, *settings)
+            for position, column in enumerate(self.columns_)
+        ]
+        weight = np.ones(len(self._growing))
+        self._precision = learn_axes(self.columns_, rows[self._growing], weight, True)[1]
+        self.partitions_ = tuple(round_to(crossovers, self._precision) for crossovers in found)
+
+    def _plan_limits(self, mean_weight: float) -> Limits:
+        n_usable = int(np.count_nonzero(self._n_sets() > 1))
+        return Limits(
+            n_drawn_columns=max(1, min(n_usable, count_features(self.max_features, n_usable))),
+            max_depth=int(
+                min(MAX_DEPTH - 1, n_usable if self.max_depth is None else self.max_depth)
+            ),
+            min_split_mass=float(self.min_split_mass * mean_weight),
+            min_weight=np.float32(self.min_weight),
+        )
+
+    def _n_sets(self) -> Ints:
+        return np.array([len(crossovers) + 1 for crossovers in self.partitions_], np.int64)
+
+    def _draw(self, seed: int) -> Ints:
+        return np.random.RandomState(seed).choice(self._growing, len(self._growing))
+
+    def _answer(self, X: Any) -> Answers:
+        check_is_fitted(self)
+        with refusing_as(RowError):
+            table = as_table(X)
+            validate_data(self, table, reset=False, skip_check_array=True)
+        model = self._model()
+        batch = encode_batch(schema_of(model), table)
+        memberships = batch.memberships_for(schema_of(model))
+        return predict_encoded(model, batch.rows, effective_n_jobs(self.n_jobs), memberships)
+
+
+def _grow_and_test(
+    examples: Examples, masses: Floats, drawn: Ints, limits: Limits, seed: int
+) -> tuple[Nodes, float]:
+    """Return a tree, and its accuracy out of its bag: NaN if it drew every row."""
+    row, label = np.nonzero(masses)
+    mass, draws = masses[row, label], np.bincount(drawn, minlength=len(masses))[row]
+    nodes = grow(examples, mass * draws, limits, np.random.default_rng(seed))
+    if not len(unseen := np.flatnonzero(draws == 0)):
+        return nodes, np.nan
+    is_right = vote(examples, nodes, limits, unseen) == label[unseen]
+    return nodes, float(np.average(is_right, weights=mass[unseen]))
+
+
+def _to_tree(nodes: Nodes, n_sets: Ints, combination: Combination, weight: float) -> Tree:
+    n_children = np.where(nodes.column < 0, 0, n_sets[nodes.column])
+    return build_tree(
+        Ragged(offsets(n_children), spans(nodes.first_child, n_children)),
+        combination.leaves(nodes.shares.astype(np.float64)),
+        kind=Kind.FUZZY,
+        column=np.maximum(nodes.column, 0),
+        count=nodes.mass.astype(np.float64),
+        weight=weight,
+    )
