@@ -62,7 +62,7 @@ def _survey(task: Task, entries: Entries, n_nodes: int, depth: int) -> tuple[Lev
     else:
         scans.measure_numbers(entries, count, mean, error)
         value = mean[:, None].copy()
-    is_open = task.may_split(depth, count, error)
+    is_open = task.may_split(depth, count, error) & (count - sums.max(axis=1) > task.settled_errors)
     level = Level(
         is_open, count, sums, mean, SLACK * error, not task.n_classes, task.min_leaf_weight
     )

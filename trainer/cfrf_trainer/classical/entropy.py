@@ -54,10 +54,11 @@ class LargestGain:
             return None
         column = _first_largest(gain)
         weight = np.bincount(codes[:, column], part.weight, bins.missing_code[column] + 1)
-        present, has_missing = np.flatnonzero(weight[:-1]), bool(weight[-1])
+        has_branch = weight > self._task.min_leaf_weight
+        present, has_missing = np.flatnonzero(has_branch[:-1]), bool(has_branch[-1])
         branches = np.arange(len(present))
         if bins.bounds[column] is None:
-            # One more branch, of no rows, gives the node's own answer to any other value.
+            # One more branch takes any other value. With no rows, it has the node's own answer.
             n_branches, for_missing = len(present) + has_missing + 1, len(present)
             steps = category_steps(present.astype(np.float64), branches, n_branches - 1)
         else:

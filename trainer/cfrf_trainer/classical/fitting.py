@@ -33,17 +33,20 @@ from cfrf_trainer.parameters import (
     or_none,
     whole,
 )
+from cfrf_trainer.pruning.description_length import ERRORS_NO_SPLIT_REPAYS
 from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
 from cfrf_trainer.pruning.nodes import Floats, HeldOut, NodeStats, score_held_out
 
 #: A column whose whole range has fewer float32 values than this draws a warning.
 MIN_FLOAT32_STEPS = 1000
 
+_MORE_BITS = "Rescale it, or set precision='float64'"
 _LEVEL = either(above(0, 1), Rule("1", lambda level: level == 1))
 RULES = {
     "max_depth": or_none(whole(0)),
     "min_split_weight": at_least(0),
     "min_leaf_weight": at_least(0),
+    "min_weight_fraction_leaf": at_least(0),
     "precision": one_of("float32", "float64"),
     "pruning_rows": above(0, 1),
     "n_bins": whole(2, MAX_CATEGORIES),
@@ -61,6 +64,7 @@ class ClassicalTree(ForestEstimator):
     max_depth: int | None = None
     min_split_weight: float = 0.0
     min_leaf_weight: float = 0.0
+    min_weight_fraction_leaf: float = 0.0
     precision: Precision = "float32"
     pruning: str | None = None
     pruning_options: dict[str, Any] | None = None
@@ -173,20 +177,20 @@ class ClassicalTree(ForestEstimator):
     def _task(self, samples: Samples) -> Task:
         # Stops, tests and pruners take weights for counts, so weights that sum to 1 are scaled up.
         mean_weight = samples.weight.sum() / np.count_nonzero(samples.weight)
+        weight = samples.weight / mean_weight if mean_weight < 1 - SLACK else samples.weight
+        least = max(self.min_leaf_weight, self.min_weight_fraction_leaf * weight.sum())
         return Task(
             samples.rows,
             samples.target,
-            samples.weight / mean_weight if mean_weight < 1 - SLACK else samples.weight,
+            weight,
             self.columns_,
             self.precision,
             n_classes=len(self.classes_) if is_classifier(self) else 0,
             max_depth=min(MAX_DEPTH if self.max_depth is None else self.max_depth, MAX_DEPTH - 2),
             min_split_weight=float(self.min_split_weight) * (1 - SLACK),
-            min_leaf_weight=float(self.min_leaf_weight) * (1 - SLACK),
+            min_leaf_weight=float(least) * (1 - SLACK),
+            settled_errors=ERRORS_NO_SPLIT_REPAYS if self.pruning == "mdl" else -np.inf,
         )
-
-
-_MORE_BITS = "Rescale it, or set precision='float64'"
 
 
 def node_stats(nodes: Nodes, has_classes: bool, held: Samples | None = None) -> NodeStats:

@@ -28,6 +28,8 @@ class Task(NamedTuple):
     max_depth: int
     min_split_weight: float
     min_leaf_weight: float
+    #: In a binary tree, the pruner is sure to cut a node with no more errors than this.
+    settled_errors: float
 
     @property
     def is_category(self) -> Mask:

@@ -15,6 +15,9 @@ from cfrf_trainer.pruning.estimates import cheapest_subtree
 from cfrf_trainer.pruning.nodes import Absorption, Floats, Ints, Mask, NodeStats, slack, surviving
 
 STRATEGIES = ("full", "partial", "hybrid")
+#: Under each strategy a binary split costs at least this many bits more than a leaf, so a grower
+#: need not split a node that has no more errors.
+ERRORS_NO_SPLIT_REPAYS = 3.0
 
 
 def minimum_description_length(nodes: NodeStats, *, strategy: str = "hybrid") -> Absorption:
