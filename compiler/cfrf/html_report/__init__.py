@@ -126,13 +126,16 @@ def _trials(search: Findings, metric: str) -> str:
         (
             f"{t.method}: {t.kind}" + (f" ({t.variant})" if t.variant else ""),
             f"{t.n_bytes:,}",
-            *(_number(x, style) for x in (t.score, t.loss)),
+            *(_number(x, style) for x in (t.score, t.loss, t.flattery)),
         )
         for t in trials
     ]
-    header = "Candidate", "Bytes", METRICS[metric].title, "Loss"
+    header = "Candidate", "Bytes", METRICS[metric].title, "Loss", "Flattery"
     styles = ["chosen" if trial.is_chosen else "" for trial in trials]
-    return "<h2>Every candidate</h2>\n" + _table(header, rows, styles) if rows else ""
+    lead = "Scores and losses allow for flattery: what the source passed on of the scored rows."
+    return (
+        f"<h2>Every candidate</h2>\n<p>{lead}</p>\n{_table(header, rows, styles)}" if rows else ""
+    )
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]], styles: Sequence[str] = ()) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cfrf.lossless import simplify
 from cfrf.report import Comparison, Measures, format_bytes
 from cfrf.request import Request, Shrunk, as_source
+from cfrf.scoring.metrics import Score
 from cfrf.shrink.checks import compare_recalls
 from cfrf.shrink.findings import Findings, Trial
 from cfrf.shrink.judging import Candidate
@@ -57,13 +58,13 @@ def settle(search: Search, source: Source, whole: Forest, request: Request) -> S
         )
 
     refitted = search.refit(winner)
-    forest = refitted or winner.forest
+    forest, score = refitted or winner.forest, search.metric.score(target, answers, seed)
     comparison = Comparison(
         f"{winner.recipe.method}: {winner.recipe.kind}",
         {"count": forest.trees[0].n_nodes - 1} if winner.recipe.kind == PROTOTYPES else {},
         before,
-        Measures.of(forest, score=search.metric.score(target, answers, seed)),
-        search.metric.loss(target, held.source_answers, answers, seed),
+        Measures.of(forest, score=_shift(score, -search.metric.sign * winner.flattery)),
+        _shift(search.metric.loss(target, held.source_answers, answers, seed), winner.flattery),
         held.basis.replace("all choices", "all fitting"),
         tuple(_explain(search, winner, refitted is not None, max_loss)),
         findings,
@@ -71,11 +72,15 @@ def settle(search: Search, source: Source, whole: Forest, request: Request) -> S
     return Shrunk(as_source(forest, source.description), comparison)
 
 
+def _shift(score: Score, by: float) -> Score:
+    return Score(score.value + by, score.low + by, score.high + by)
+
+
 def _describe(candidate: Candidate, is_chosen: bool) -> Trial:
     recipe = candidate.recipe
     traits = {"extra rows": recipe.has_extra_rows, "leaves refitted": candidate.is_refitted}
     variant = ", ".join(trait for trait, applies in traits.items() if applies)
-    figures = candidate.n_bytes, candidate.score, candidate.loss
+    figures = candidate.n_bytes, candidate.score, candidate.loss, candidate.flattery
     return Trial(recipe.method, recipe.kind, variant, *figures, is_chosen)
 
 
@@ -89,6 +94,11 @@ def _explain(
         winner.recipe.kind,
         "This is a new model that imitates the source. It has none of its trees.",
     )
+    if winner.flattery:
+        yield (
+            f"Its score is {winner.flattery:.2g} worse than measured, to allow for what the source "
+            "passed on of those rows. --valid needs no such estimate."
+        )
     yield f"Those rows also picked it from {len(search.candidates)} candidates, which flatters it."
     if max_loss is not None:
         bound = search.judge.bound_loss(winner)

@@ -48,7 +48,7 @@ def check_source_score(judge: Judge, held: Holdout, constant: Candidate) -> None
             f"the metric is undefined on {held.basis}, whose targets are all alike. "
             "Give rows with different targets, or choose another --metric."
         )
-    if constant.loss < 0 and constant.error < judge.measure_error(held.source_answers):
+    if constant.loss < 0 and constant.error < judge.measure(held.scored, held.source_answers)[1]:
         warnings.warn(
             "on these rows the source does worse than giving every row the same answer. Check "
             "that --target names the column that it predicts, and that the rows are its kind.",

@@ -16,6 +16,8 @@ class Trial:
     n_bytes: int
     score: float
     loss: float
+    #: How much worse than measured both are, because the source had seen the scored rows.
+    flattery: float
     is_chosen: bool
 
 

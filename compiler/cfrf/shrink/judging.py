@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cfrf.scoring.holdout import Holdout
+from cfrf.scoring.holdout import Holdout, Part
 from cfrf.scoring.metrics import Z_95, Metric
 from cfrf.shrink.recipes import Recipe, spread_target, weigh_rows
 from cfrf_formats.forest import Forest
@@ -16,10 +16,13 @@ from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.model import load, predict_encoded
 
-#: Standard errors added to a loss: nine times in ten, the true loss is below the sum.
-ALLOWANCE = 1.28
-#: Added again for a model whose splits were chosen by a source that saw the scored rows.
-FLATTERY = 1.0
+#: Standard errors added to a loss: 19 times in 20, the true loss is below the sum.
+ALLOWANCE = 1.645
+#: A source that was trained on the scored rows passes some of them on, through its splits and
+#: through its labels for extra rows. Against rows that nothing had seen, that was worth up to
+#: these shares of a candidate's lead on the rows that it was fitted on.
+_FLATTERY_OF_SPLITS, _FLATTERY_OF_LABELS = 1.0, 0.1
+_N_FITTED_ROWS_SCORED = 4000
 #: Metrics that count labels, and so move by chance more than the probabilities behind them do.
 _COUNTING = ("accuracy", "balanced-accuracy", "f1")
 
@@ -34,6 +37,8 @@ class Candidate:
     n_bytes: int
     #: Its answers to the scored rows, which would take too much memory to keep for all.
     answer: Callable[[], Answers]
+    #: In the metric's points. The three figures below are worse than measured to allow for it.
+    flattery: float
     score: float
     loss: float
     #: The mean squared error of its values or probabilities.
@@ -44,10 +49,11 @@ class Judge:
     def __init__(
         self, source: Forest, held: Holdout, metric: Metric, seed: int, has_valid: bool
     ) -> None:
-        self._held, self._metric, self._seed = held, metric, seed
+        self._source, self._held, self._metric, self._seed = source, held, metric, seed
         self._source_may_have_seen = held.scored.is_seen or not has_valid
-        self._perfect = spread_target(source, held.scored.target)
-        self._weights = weigh_rows(source, held.scored.target, metric.name)
+        shuffled = np.random.default_rng(seed).permutation(len(held.fit.rows))
+        #: A sample of the rows that candidates are fitted on.
+        self.fitted = held.fit.take(shuffled[:_N_FITTED_ROWS_SCORED])
         self.source_score = metric.value(held.scored.target, held.source_answers)
 
     def assess(
@@ -59,67 +65,63 @@ class Judge:
         answers: Answers | None = None,
     ) -> Candidate:
         """Score the file itself, unless `answers` stand in for those of trees that saw the rows."""
-        data, scored = write_cfrf(forest), self._held.scored
+        data, sign = write_cfrf(forest), self._metric.sign
 
         def answer() -> Answers:
-            return answers or predict_encoded(load(data), scored.rows)
+            return answers or predict_encoded(load(data), self._held.scored.rows)
 
-        found = answer()
-        score = self._metric.value(scored.target, found)
-        loss, error = self._metric.sign * (self.source_score - score), self.measure_error(found)
-        return Candidate(
-            recipe, is_refitted, max_bytes, forest, len(data), answer, score, loss + 0.0, error
-        )
+        score, error = self.measure(self._held.scored, answer())
+        flattery = 0.0
+        if share := self._share_flattered(recipe):
+            own = self.measure(self.fitted, predict_encoded(load(data), self.fitted.rows))
+            flattery = share * max(0.0, sign * (own[0] - score))
+            score, error = score - sign * flattery, error + share * max(0.0, error - own[1])
+        figures = flattery, score, sign * (self.source_score - score) + 0.0, error
+        return Candidate(recipe, is_refitted, max_bytes, forest, len(data), answer, *figures)
 
-    def measure_error(self, answers: Answers) -> float:
-        squares = ((answers.values - self._perfect) ** 2).sum(axis=1)
-        return float(np.average(squares, weights=self._weights))
+    def measure(self, part: Part, answers: Answers) -> tuple[float, float]:
+        """Return the score, and the mean squared error."""
+        squares = ((answers.values - spread_target(self._source, part.target)) ** 2).sum(axis=1)
+        weights = weigh_rows(self._source, part.target, self._metric.name)
+        return self._metric.value(part.target, answers), float(np.average(squares, weights=weights))
 
     def bound_loss(self, candidate: Candidate) -> float:
         """Return the loss that `--max-loss` is held against."""
-        allowance = ALLOWANCE + FLATTERY * self._is_flattered(candidate)
-        return candidate.loss + allowance * self._doubt(self._held.source_answers, candidate)
+        return candidate.loss + ALLOWANCE * self._doubt(self._held.source_answers, candidate)
 
     def pick_smallest(self, candidates: Sequence[Candidate], max_loss: float) -> Candidate | None:
         hopeful = sorted((c for c in candidates if c.loss <= max_loss), key=self._rank_by_size)
         return next((c for c in hopeful if self.bound_loss(c) <= max_loss), None)
 
     def pick_best(self, candidates: Sequence[Candidate]) -> Candidate:
-        """A flattered candidate has to win by more than chance."""
-        fair = [c for c in candidates if not self._is_flattered(c)]
-        flattered = [c for c in candidates if self._is_flattered(c)]
-        if not (fair and flattered):
-            return self._pick_among_equals(candidates)
-        best, rival = self._pick_among_equals(fair), self._pick_among_equals(flattered)
-        return (
-            rival if best.loss - rival.loss > FLATTERY * self._doubt(best.answer(), rival) else best
-        )
-
-    def shortfall(self, candidate: Candidate) -> float:
-        """Return a steady measure of how bad a candidate is, for following its progress."""
-        if self._metric.name in _COUNTING:
-            return candidate.error
-        return 100 - candidate.score if self._metric.sign > 0 else candidate.score
-
-    def _pick_among_equals(self, candidates: Sequence[Candidate]) -> Candidate:
         """Of those that chance cannot tell from the top score, take the best probabilities."""
         top = min(candidates, key=lambda c: (c.loss, c.error, c.n_bytes))
         return next(
             c
             for c in sorted(candidates, key=lambda c: (self.shortfall(c), c.n_bytes))
-            if c is top or c.loss - top.loss <= ALLOWANCE * self._doubt(top.answer(), c)
+            if c is top or c.loss - top.loss <= self._doubt(top.answer(), c)
         )
+
+    def shortfall(self, candidate: Candidate) -> float:
+        """Return a steady measure of how bad a candidate is."""
+        if self._metric.name in _COUNTING:
+            return candidate.error
+        return 100 - candidate.score if self._metric.sign > 0 else candidate.score
 
     def _rank_by_size(self, candidate: Candidate) -> tuple[int, float]:
         """Candidates made for one size differ by a few bytes, which matter less than the score."""
         return round(8 * math.log2(candidate.n_bytes)), self.shortfall(candidate)
 
-    def _is_flattered(self, candidate: Candidate) -> bool:
-        return self._source_may_have_seen and candidate.recipe.method != "distill"
+    def _share_flattered(self, recipe: Recipe) -> float:
+        if not self._source_may_have_seen:
+            return 0.0
+        if recipe.method == "prune":
+            return _FLATTERY_OF_SPLITS
+        return _FLATTERY_OF_LABELS * recipe.has_extra_rows
 
     def _doubt(self, reference: Answers, candidate: Candidate) -> float:
         """Return the standard error of the difference: at least one row's worth, for a count."""
         target = self._held.scored.target
         loss = self._metric.loss(target, reference, candidate.answer(), self._seed)
         least = 100 / len(target) if self._metric.name in _COUNTING else 0.0
-        return max((loss.high - loss.low) / (2 * Z_95), least)
+        return max(least, (loss.high - loss.low) / (2 * Z_95))

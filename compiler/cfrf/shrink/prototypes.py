@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cfrf.shrink.lesson import Floats, Lesson
 from cfrf.shrink.rounding import keep_bits
 from cfrf.shrink.space import standard_axes
-from cfrf_formats.forest import Axes, Forest, Kernel, Kind
+from cfrf_formats.forest import Axes, Forest, Kernel, Kind, Link
 from cfrf_formats.ragged import Ragged, offsets
 from cfrf_formats.tree import build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
@@ -30,6 +30,8 @@ _RATE, _SCALE_RATE = 0.05, 0.01
 _REACH = 8.0
 #: Added to each probability, so that a mislabelled row cannot drag a prototype far.
 _FLOOR = 1e-3
+#: At most this much of the probability is spread evenly over the classes.
+_SPREAD_SHARE = 0.01
 _MIN_ROWS_EACH = 3
 #: Prototypes times axes, which is the work for each row.
 _MAX_COORDINATES = 1 << 17
@@ -169,7 +171,9 @@ def _to_forest(
 ) -> Forest:
     count = len(anchors)
     value = np.zeros((1 + count, len(lesson.targets)))
-    value[1 + np.arange(count), classes] = 1
+    # Every class starts with one unit, so that none is ever called impossible.
+    units = 2.0 ** math.ceil(math.log2(len(lesson.targets) / _SPREAD_SHARE))
+    value[1 + np.arange(count), classes] = units
     tree = build_tree(
         Ragged(offsets([count] + [0] * count), np.arange(1, 1 + count)),
         value,
@@ -179,7 +183,9 @@ def _to_forest(
     return replace(
         lesson.blank_forest(),
         trees=(tree,),
-        average=True,
+        base=np.full(len(lesson.targets), 1 / units),
+        divisor=units,
+        link=Link.NORMALISE,
         axes=axes,
         kernel=Kernel.SOFTMAX,
         sharpness=float(np.float32(sharpness)),

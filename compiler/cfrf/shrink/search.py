@@ -33,6 +33,8 @@ MAX_NEW_MODEL_BYTES = 1_024_000
 _PLACES = ((2000, 8), (4000, 4), (8000, 3), (math.inf, 2))
 _FIRST_PACE = 0.8
 _AUTO_PRUNERS = ("club", "ap")
+#: `auto` does not try fewer whole trees than can outvote one another.
+_MIN_WHOLE_TREES = 3
 
 
 class Search:
@@ -50,6 +52,11 @@ class Search:
         warn_of_rare_classes(source.forest, self.held, request.data, has_valid)
         self.judge = Judge(source.forest, self.held, self.metric, request.seed, has_valid)
         self._workshop = self._open_workshop(self.held.fit)
+        if not len(self._workshop.lesson.columns):
+            raise ExportError(
+                f"the rows of {request.data.name} are all alike in the columns that the model "
+                "reads, so nothing can be learnt from them. Give its training rows."
+            )
         constant = self._workshop.make_constant()
         self.constant = self.judge.assess(
             Recipe("distill", "a constant", False), False, 0, constant
@@ -87,7 +94,7 @@ class Search:
         if forest is None or len(data := write_cfrf(forest)) > winner.max_bytes:
             return None
         # It has now seen these rows, so doing worse on them would mean that something went wrong.
-        error = self.judge.measure_error(predict_encoded(load(data), scored.rows))
+        error = self.judge.measure(scored, predict_encoded(load(data), scored.rows))[1]
         return forest if error <= winner.error else None
 
     @cached_property
@@ -178,15 +185,19 @@ class Search:
             if not self.candidates:
                 yield self._assess_plan(recipe, size, plan)
             return
-        n_trees, n_bytes = len(self._source.forest.trees), self._lossless_bytes
-        while n_trees := min(n_trees - 1, int(n_trees * size / n_bytes)):
+        n_all = len(self._source.forest.trees)
+        n_trees = min(n_all - 1, n_all * (size - self.constant.n_bytes) // self._lossless_bytes)
+        while n_trees >= (1 if self._request.prunes_ensemble else _MIN_WHOLE_TREES):
             candidate = self._assess_plan(recipe, size, plan._replace(n_members=n_trees))
-            if (n_bytes := candidate.n_bytes) <= size:
+            if candidate.n_bytes <= size:
                 yield candidate
                 return
+            n_trees = n_trees * size // candidate.n_bytes
 
     def _assess_plan(self, recipe: Recipe, size: int, plan: Plan) -> Candidate:
-        forest, answers = try_plan(self._source, plan, self.held, self._request)
+        is_asked_for = self._request.prunes_ensemble  # else a sample will do to choose trees on
+        held = self.held if is_asked_for else replace(self.held, fit=self.judge.fitted)
+        forest, answers = try_plan(self._source, plan, held, self._request)
         return self.judge.assess(recipe, False, size, simplify(forest), answers)
 
 
