@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,12 @@ from numpy.typing import NDArray
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest
 from cfrf_formats.source import Rows
+from cfrf_formats.writers.cfrf import write_image
+from cfrf_runtime.batches import encode_batch
 from cfrf_runtime.errors import RowError
+from cfrf_runtime.memberships import describe_centroids
 from cfrf_runtime.schema import Schema, listed
+from cfrf_runtime.values import Alternatives
 
 
 class Data(NamedTuple):
@@ -27,11 +32,21 @@ class Data(NamedTuple):
         )
 
 
+def schema_for(forest: Forest) -> Schema:
+    """Return a schema that takes imprecise values wherever the exported forest would."""
+    return Schema(forest.columns, forest.named, write_image(forest) if forest.partitions else None)
+
+
 def encode_data(forest: Forest, name: str, X: Any, y: Any) -> Data:
+    schema = schema_for(forest)
     try:
-        rows = Schema(forest.columns, forest.named).encode(X)
+        batch = encode_batch(schema, X)
+        batch.check_taken_by(schema)
     except RowError as error:
         raise RowError(f"{name}: {error}") from None
+    if batch.spreads:
+        warnings.warn(f"{name}: {describe_centroids(len(batch.spreads))}", stacklevel=3)
+    rows = batch.rows.astype(np.float64, copy=False)
     return Data(name, rows, None if y is None else _encode_target(forest, name, y, len(rows)))
 
 
@@ -72,7 +87,8 @@ def _encode_target(forest: Forest, name: str, y: Any, n_rows: int) -> NDArray[An
         except (TypeError, ValueError) as error:
             raise RowError(f"{name}: a regressor's target holds numbers ({error}).") from None
     position = {label: place for place, label in enumerate(forest.classes)}
-    target = np.array([position.get(label, -1) for label in given.tolist()], np.int64)
+    labels = (x.likeliest if isinstance(x, Alternatives) else x for x in given.tolist())
+    target = np.array([position.get(label, -1) for label in labels], np.int64)
     for row in np.flatnonzero(target < 0):
         raise RowError(
             f"{name}, row {row + 1:,}: the target is {given[row]!r}, but the model's classes are "

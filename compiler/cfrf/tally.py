@@ -35,6 +35,11 @@ class Tally:
         self._mean += shift * share
         self.n_rows += len(target)
 
+    def add_accuracy(self, accuracy: float, n_rows: int = 1) -> None:
+        """Count rows that are already scored: an uncertain class earns only its share."""
+        self._loss += (1 - accuracy) * n_rows
+        self.n_rows += n_rows
+
     def describe(self) -> str:
         if not self.n_rows:
             return "No row has a target, so there is no score."

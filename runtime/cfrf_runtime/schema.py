@@ -61,8 +61,11 @@ class Schema:
     def partitions(self) -> Partitions | None:
         return None if self._image is None else read_partitions(self._image)
 
+    def takes_imprecise(self, position: int) -> bool:
+        return self.partitions is not None and position not in self.partitions.crisp_columns
+
     def check_takes_imprecise(self, position: int) -> None:
-        if self.partitions is None or position in self.partitions.crisp_columns:
+        if not self.takes_imprecise(position):
             raise RowError(self._refusal(position))
 
     def _refusal(self, position: int) -> str:

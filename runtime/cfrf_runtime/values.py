@@ -116,6 +116,12 @@ class Alternatives(Imprecise):
         total = math.fsum(degree for _, degree in self._parts)
         return {value: degree / total for value, degree in self._parts if degree}
 
+    @property
+    def likeliest(self) -> Label:
+        """The value with the highest degree; the first on a tie."""
+        value: Label = max(self._parts, key=lambda part: part[1])[0]
+        return value
+
     def _arguments(self) -> tuple[Any, ...]:
         return (dict(self._parts),)
 

@@ -17,6 +17,7 @@ from cfrf_formats.tables.cells import label_text
 from cfrf_formats.tables.model_rows import Batch, RowReader, open_for_model
 from cfrf_formats.tables.table import Options, counted
 from cfrf_formats.tables.writing import Labels, OutputColumn, open_output
+from cfrf_runtime import batches
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.errors import CfrfError
 from cfrf_runtime.model import Model, load, predict_encoded, schema_of
@@ -117,13 +118,24 @@ class _Scorer:
 
     def _score(self, batch: Batch) -> Iterator[list[OutputColumn]]:
         step = 1 + _MAX_VALUES // self._n_values
+        given = batches.Batch(batch.rows, batch.spreads).memberships_for(schema_of(self._model))
         for start in range(0, len(batch.rows), step):
             part = slice(start, start + step)
-            answers = predict_encoded(self._model, batch.rows[part], self._n_threads)
-            if batch.target is not None:
-                predicted = answers.values[:, 0] if answers.labels is None else answers.labels
-                self.tally.add(batch.target[part], predicted)
+            memberships = None if given is None else given[part]
+            answers = predict_encoded(self._model, batch.rows[part], self._n_threads, memberships)
+            self._count(batch, part, answers)
             yield [column[part] for column in batch.kept] + self._columns(answers)
+
+    def _count(self, batch: Batch, part: slice, answers: Answers) -> None:
+        if batch.target is None:
+            return
+        predicted = answers.values[:, 0] if answers.labels is None else answers.labels
+        is_crisp = np.ones(len(predicted), bool)
+        for row, spread in batch.target_spreads.items():
+            if 0 <= (place := row - part.start) < len(predicted):
+                is_crisp[place] = False
+                self.tally.add_accuracy(dict(spread.points).get(predicted[place], 0.0))
+        self.tally.add(batch.target[part][is_crisp], predicted[is_crisp])
 
     def _columns(self, answers: Answers) -> list[OutputColumn]:
         if self._model.classes is None or answers.labels is None:

@@ -66,11 +66,10 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_data(path: Path, forest: Forest, target: str | None, reading: dict[str, Any]) -> Data:
-    from cfrf.data import Data
+    from cfrf.data import Data, schema_for
     from cfrf_formats.tables import read_for_model
-    from cfrf_runtime.schema import Schema
 
-    schema = Schema(forest.columns, forest.named)
+    schema = schema_for(forest)
     table = read_for_model(path, schema, target=target, classes=forest.classes, **reading)
     for message in table.notices:
         notice(message)

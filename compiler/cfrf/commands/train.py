@@ -81,7 +81,14 @@ def main(
     _check_flags(data, output, cv)
     with replacing(output) as draft:
         table = read_for_training(
-            data, target, task=task, numbers=number, categories=category, drop=drop, **reading
+            data,
+            target,
+            task=task,
+            numbers=number,
+            categories=category,
+            drop=drop,
+            imprecise=model == "fuzzy",
+            **reading,
         )
         for message in _describe(table, is_inferred=task is None):
             notice(message)
@@ -170,17 +177,17 @@ def _fit_and_score(estimator: Any, table: TrainingTable, cv: int | None, seed: i
 
     folds = _folds(table, cv, seed)
     is_classifier = table.task == "classify"
-    tally = Tally(is_classifier)
+    tally, (X, y) = Tally(is_classifier), table.as_written
     with progress_bar() as report:
-        _fit(estimator, table.X, table.y, report, "Fitting on all rows")
+        _fit(estimator, X, y, report, "Fitting on all rows")
         for number, (fitting, held_out) in enumerate(folds, 1):
             copy, stage = clone(estimator), f"Scoring, fold {number} of {len(folds)}"
             with warnings.catch_warnings(action="ignore"):  # the first fit has given them
-                _fit(copy, table.X.iloc[fitting], table.y.iloc[fitting], report, stage)
-            pair = table.y.to_numpy()[held_out], copy.predict(table.X.iloc[held_out])
+                _fit(copy, X.iloc[fitting], y.iloc[fitting], report, stage)
             if is_classifier:
-                pair = tuple(np.searchsorted(estimator.classes_, labels) for labels in pair)
-            tally.add(*pair)
+                tally.add_accuracy(copy.score(X.iloc[held_out], y.iloc[held_out]), len(held_out))
+            else:
+                tally.add(y.to_numpy()[held_out], copy.predict(X.iloc[held_out]))
     if not folds:
         return None
     how = f"{cv}-fold cross-validation" if cv else "Held out"

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
 from cfrf_formats.tables.cells import Notation, column_key, looks_like_number, name_key
+from cfrf_formats.tables.imprecise import is_range
 from cfrf_formats.tables.records import SPACES, Block, Record, split_records
 from cfrf_formats.tables.table import SAMPLE_ROWS, Expected, Options, TableError
 
@@ -205,7 +206,7 @@ class _Top:
         """Count a record's words and numbers in the columns that hold numbers."""
         pairs = zip(self._records[index], self._is_numeric, strict=False)
         cells = [cell for cell, is_numeric in pairs if is_numeric and not _is_no_number(cell)]
-        n_numbers = sum(map(looks_like_number, cells))
+        n_numbers = sum(map(_is_numeric, cells))
         return len(cells) - n_numbers, n_numbers
 
     def _has_categories(self, index: int) -> bool:
@@ -280,9 +281,13 @@ class _Top:
         )
 
 
+def _is_numeric(cell: str) -> bool:
+    return looks_like_number(cell) or is_range(cell)
+
+
 def _mostly_numbers(cells: Sequence[str]) -> bool:
     present = [cell for cell in cells if not _is_no_number(cell)]
-    return 2 * sum(map(looks_like_number, present)) > len(present)
+    return 2 * sum(map(_is_numeric, present)) > len(present)
 
 
 def _lay_out(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cfrf_formats.tables.cells import (
     Categories,
+    CellError,
     column_key,
     label_text,
     looks_like_number,
@@ -20,6 +21,7 @@ from cfrf_formats.tables.cells import (
     shortened,
 )
 from cfrf_formats.tables.conversion import Floats, convert, note_rows_without_target, to_numbers
+from cfrf_formats.tables.imprecise import is_imprecise, opens_range, opens_set, parse
 from cfrf_formats.tables.matching import match_columns
 from cfrf_formats.tables.opening import open_table
 from cfrf_formats.tables.table import (
@@ -34,6 +36,8 @@ from cfrf_formats.tables.table import (
     listed,
 )
 from cfrf_runtime.columns import Column, Label
+from cfrf_runtime.memberships import Spread, describe_centroids
+from cfrf_runtime.values import Trapezoid
 
 if TYPE_CHECKING:
     from cfrf_runtime.schema import Schema
@@ -48,6 +52,10 @@ class Batch(NamedTuple):
     #: See `Chunk.originals`.
     kept: list[Any]
     lines: NDArray[np.int64]
+    #: The imprecise cells, by row and model column. `rows` holds their centroids.
+    spreads: dict[tuple[int, int], Spread]
+    #: The uncertain classes, by row. `target` holds the likeliest.
+    target_spreads: dict[int, Spread]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +90,7 @@ class RowReader:
             kept=self.kept,
         )
         self._inputs = {
-            index: _ColumnReader(table, position, column)
+            index: _ColumnReader(table, position, column, schema.takes_imprecise(index))
             for index, (position, column) in enumerate(zip(positions, schema.columns, strict=True))
             if position is not None
         }
@@ -90,7 +98,7 @@ class RowReader:
         self.target_reader = None
         if self._target is not None:
             labels = Column(table.names[self._target], None if classes is None else tuple(classes))
-            self.target_reader = _ColumnReader(table, self._target, labels)
+            self.target_reader = _ColumnReader(table, self._target, labels, classes is not None)
             self._readers.append(self.target_reader)
         for reader in self._readers:
             if reader.categories is None:
@@ -108,34 +116,39 @@ class RowReader:
             if isinstance(written := cells[position], Texts):
                 self.table.notation.learn(written.values)
         columns = np.full((self._width, len(chunk.lines)), np.nan)
+        spreads: dict[tuple[int, int], Spread] = {}
         for index, reader in self._inputs.items():
-            columns[index] = reader.encode(cells[reader.position], chunk.lines)
-        target = None
+            columns[index], found = reader.encode(cells[reader.position], chunk.lines)
+            spreads |= {(row, index): spread for row, spread in found.items()}
+        target, found = None, {}
         if labels := self.target_reader:
-            target = labels.encode(cells[labels.position], chunk.lines)
+            target, found = labels.encode(cells[labels.position], chunk.lines)
         rows = np.ascontiguousarray(columns.T)
-        return Batch(rows, target, chunk.originals(self.kept), chunk.lines)
+        return Batch(rows, target, chunk.originals(self.kept), chunk.lines, spreads, found)
 
 
 class _ColumnReader:
     """Encodes one column, and counts the values that the model does not know."""
 
-    def __init__(self, table: Table, position: int, column: Column) -> None:
+    def __init__(self, table: Table, position: int, column: Column, takes_imprecise: bool) -> None:
         self.position = position
         self.categories = None
         if column.categories is not None:
             self.categories = Categories(column.categories, table.notation, column.rounding)
         self.n_unknown = 0
-        self._table, self._column = table, column
+        self._table, self._column, self._takes_imprecise = table, column, takes_imprecise
         self._examples: dict[str, None] = {}
         self._first_unknown_line = 0
 
-    def encode(self, cells: Cells, lines: NDArray[np.int64]) -> Floats:
-        if self.categories is not None and isinstance(cells, Texts):
-            values = convert(self._table, self.position, cells, lines, self.categories.code)
-            self._note_unknown(cells, values, lines)
-        else:
-            values = to_numbers(self._table, self.position, cells, lines)
+    def encode(self, cells: Cells, lines: NDArray[np.int64]) -> tuple[Floats, dict[int, Spread]]:
+        """Return the values, and those that are imprecise by their row."""
+        values, spreads = (
+            self._read_texts(cells, lines) if isinstance(cells, Texts) else (cells, {})
+        )
+        if self.categories is None:
+            values = to_numbers(self._table, self.position, values, lines)
+        elif isinstance(cells, Texts):
+            self._note_unknown(cells, values, spreads, lines)
         if not self._column.allows_missing and (is_missing := np.isnan(values)).any():
             raise self._table.cell_error(
                 lines[np.argmax(is_missing)],
@@ -143,11 +156,49 @@ class _ColumnReader:
                 "the value is missing, and the model was made without a way to handle that. "
                 "Fill it in, or train the model with missing values.",
             )
-        return values
+        return values, spreads
 
-    def _note_unknown(self, cells: Texts, codes: Floats, lines: NDArray[np.int64]) -> None:
+    def _read_texts(
+        self, cells: Texts, lines: NDArray[np.int64]
+    ) -> tuple[Floats, dict[int, Spread]]:
+        read_crisp = self.categories.code if self.categories else self._table.notation.number
+        found: dict[str, Spread] = {}
+
+        def read(text: str) -> float:
+            if not self._is_meant_as_imprecise(text):
+                return read_crisp(text)
+            value = parse(text)
+            if isinstance(value, Trapezoid):
+                return found.setdefault(text, Spread.of_corners(value.corners))
+            points = [(read_crisp(str(member)), share) for member, share in value.shares.items()]
+            return found.setdefault(text, Spread.of_points(points, self.categories is not None))
+
+        values = convert(self._table, self.position, cells, lines, read)
+        written = enumerate(cells.cells()) if found else ()
+        return values, {row: found[text] for row, text in written if text in found}
+
+    def _is_meant_as_imprecise(self, text: str) -> bool:
+        """A category that the model knows is that category, however it is spelt."""
+        if self.categories is None:
+            is_meant = opens_set(text) or opens_range(text)
+        else:
+            n_known = len(self._column.categories or ())
+            is_meant = opens_set(text) and self.categories.code(text) == n_known
+        if is_meant and not self._takes_imprecise and is_imprecise(text):
+            raise CellError(
+                f"{shortened(text)!r} is an imprecise value, but this model has no fuzzy sets to "
+                "read it with. Give a single value, or train with --model fuzzy."
+            )
+        return is_meant and self._takes_imprecise
+
+    def _note_unknown(
+        self, cells: Texts, codes: Floats, spreads: dict[int, Spread], lines: NDArray[np.int64]
+    ) -> None:
         known = self._column.categories or ()
-        rows = np.flatnonzero(codes == len(known))
+        is_unknown = codes == len(known)
+        for row, spread in spreads.items():
+            is_unknown[row] = len(known) in dict(spread.points)
+        rows = np.flatnonzero(is_unknown)
         if not len(rows):
             return
         if self._column.unknown == "error":
@@ -212,6 +263,8 @@ def read_for_model(
     if not batches:
         raise TableError(f"{table.name} has no rows.")
     rows = np.concatenate([batch.rows for batch in batches])
+    if n_imprecise := sum(len(batch.spreads) + len(batch.target_spreads) for batch in batches):
+        table.notices.append(f"{table.name}: {describe_centroids(n_imprecise)}")
     if reader.target_reader is None:
         return ModelRows(rows, None, table.notices)
     if reader.target_reader.n_unknown:

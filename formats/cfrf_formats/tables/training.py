@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ from cfrf_formats.tables.roles import (
     role_of_numbers,
     role_of_texts,
 )
+from cfrf_formats.tables.stand_ins import ImpreciseColumn
 from cfrf_formats.tables.table import Cells, Expected, Options, Table, TableError, Texts, listed
 
 Task = Literal["classify", "regress"]
@@ -39,6 +40,8 @@ class TrainingTable:
     #: The role of every column but the target, in the file's order.
     roles: dict[str, Role]
     notices: list[str]
+    #: X and y to fit on. They differ only in imprecise cells, for which X and y hold a crisp value.
+    as_written: tuple[pd.DataFrame, pd.Series]
 
 
 def read_for_training(
@@ -49,6 +52,7 @@ def read_for_training(
     numbers: Sequence[str] = (),
     categories: Sequence[str] = (),
     drop: Sequence[str] = (),
+    imprecise: bool = False,
     **options: Any,
 ) -> TrainingTable:
     """Read a whole table, less the rows whose `target` is blank. `options` are `Options` fields."""
@@ -57,24 +61,33 @@ def read_for_training(
     names = {name for name in given if not looks_like_number(name)} - {"first", "last"}
     with open_table(path, Options(**options), Expected(frozenset(names))) as table:
         target_position = table.find(target, "--target")
-        columns = _Columns(table, _find_told(table, wanted, target_position))
+        columns = _Columns(table, _find_told(table, wanted, target_position), imprecise)
     y, task = columns.target(target_position, task)
     has_target = y.notna().to_numpy()
     note_rows_without_target(table, target_position, has_target)
-    roles, inputs = {}, {}
+    roles, inputs, written = {}, {}, {}
     for position, name in enumerate(table.names):
         if position != target_position:
             roles[name], cells = columns.input(position)
             if roles[name] in (Role.NUMBER, Role.CATEGORY):
                 inputs[name] = cells[has_target]
+                if column := columns.imprecise.get(position):
+                    written[name] = column.restore(cells, roles[name] is Role.NUMBER)[has_target]
     if not inputs:
         left_out = "".join(f" {name!r}: {role.value}." for name, role in list(roles.items())[:20])
         raise TableError(
             f"{table.name} has no column to learn from besides the target.{left_out} "
             "Use --number or --category to keep one, or --separator if the columns were not found."
         )
-    y = y[has_target].reset_index(drop=True).infer_objects()
-    return TrainingTable(pd.DataFrame(inputs), y, task, roles, table.notices)
+    y_written = y
+    if column := columns.imprecise.get(target_position):
+        y_written = pd.Series(column.restore(y, task == "regress"), name=y.name)
+    y, y_written = (
+        each[has_target].reset_index(drop=True).infer_objects() for each in (y, y_written)
+    )
+    X = pd.DataFrame(inputs)
+    as_written = pd.DataFrame(inputs | written) if written else X, y_written
+    return TrainingTable(X, y, task, roles, table.notices, as_written)
 
 
 def _find_told(table: Table, wanted: dict[Role, Sequence[str]], target: int) -> dict[int, Role]:
@@ -94,7 +107,7 @@ def _find_told(table: Table, wanted: dict[Role, Sequence[str]], target: int) -> 
 class _Columns:
     """A whole table in memory, by column."""
 
-    def __init__(self, table: Table, told: dict[int, Role]) -> None:
+    def __init__(self, table: Table, told: dict[int, Role], takes_imprecise: bool) -> None:
         self._table, self._told, self._notation = table, told, table.notation
         self._chunks = list(table.chunks)
         if not self._chunks:
@@ -107,6 +120,8 @@ class _Columns:
         for position in likely:
             self._notation.learn(table.sample_of(position))
         self._cells = self._read(likely, sorted(set(range(table.width)) - set(likely)))
+        self.imprecise = dict(self._find_imprecise(takes_imprecise))
+        self._cells |= {position: column.stand_ins() for position, column in self.imprecise.items()}
         self._numeric = {p for p, cells in self._cells.items() if self._is_numeric(p, cells)}
         for position in self._numeric:
             if isinstance(cells := self._cells[position], Texts):
@@ -118,6 +133,17 @@ class _Columns:
         if any(len(found) > 1 for found in kinds.values()):
             return self._read([], numbers + texts)
         return {position: _joined([part[position] for part in parts]) for position in parts[0]}
+
+    def _find_imprecise(self, are_taken: bool) -> Iterator[tuple[int, ImpreciseColumn]]:
+        for position, cells in self._cells.items():
+            told = self._told.get(position)
+            is_named = told is Role.CATEGORY or position in self._table.declared_categories
+            if isinstance(cells, Texts) and told is not Role.DROPPED:
+                column = ImpreciseColumn(self._table, position, cells, self._lines, not is_named)
+                if are_taken and column.cells:
+                    yield position, column
+                elif not is_named:
+                    column.refuse()
 
     def _is_numeric(self, position: int, cells: Cells) -> bool:
         if position in self._told or position in self._table.declared_categories:

@@ -61,4 +61,4 @@ def learn_imprecise_columns(table: Any, names: Sequence[str] | None) -> tuple[Co
 def _stand_in(cell: Any) -> Any:
     if isinstance(cell, Trapezoid):
         return cell.corners[1]
-    return next(iter(cell.shares)) if isinstance(cell, Alternatives) else cell
+    return cell.likeliest if isinstance(cell, Alternatives) else cell
