@@ -27,9 +27,10 @@ class Subsets(NamedTuple):
 def grow_by_levels(task: Task, lists: Lists) -> Nodes:
     levels: list[Nodes] = []
     missing_share = np.ones(1)
+    has_gaps = [bool(np.isnan(lists.read(i)["value"][-1])) for i in range(len(task.columns))]
     while True:
         level, value, error = _survey(task, lists.read(0), len(missing_share), len(levels))
-        best, subsets = _search(task, lists, level)
+        best, subsets = _search(task, lists, level, has_gaps)
         is_split = best.column >= 0
         n_children = 2 * is_split.astype(np.int64)
         nodes = Nodes(
@@ -69,7 +70,9 @@ def _survey(task: Task, entries: Entries, n_nodes: int, depth: int) -> tuple[Lev
     return level, value, error
 
 
-def _search(task: Task, lists: Lists, level: Level) -> tuple[Best, dict[int, Subsets]]:
+def _search(
+    task: Task, lists: Lists, level: Level, has_gaps: list[bool]
+) -> tuple[Best, dict[int, Subsets]]:
     n_nodes = len(level.count)
     low, high = np.zeros((2, n_nodes))
     heavier_branch = np.zeros(n_nodes, np.int64)
@@ -78,7 +81,7 @@ def _search(task: Task, lists: Lists, level: Level) -> tuple[Best, dict[int, Sub
     for position, column in enumerate(task.columns if level.is_open.any() else ()):
         entries = lists.read(position)
         if column.categories is None:
-            scans.scan_thresholds(entries, position, level, best)
+            scans.scan_thresholds(entries, position, has_gaps[position], level, best)
             continue
         room = min(len(entries), n_nodes * column.n_codes)
         nodes, codes, weight, sums = scans.tabulate(entries, level, room)

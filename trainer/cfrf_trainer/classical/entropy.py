@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cfrf_trainer.classical.multiway import Bins, Part, Split
 from cfrf_trainer.classical.nodes import category_steps, kernel
@@ -32,7 +33,7 @@ class Measures(NamedTuple):
     high: Floats
 
 
-def measure(task: Task, part: Part, values: Floats, is_category: Mask) -> Measures:
+def measure(task: Task, part: Part, values: NDArray[Any], is_category: Mask) -> Measures:
     """`values` has the part's rows, and all the columns."""
     by_column = np.ascontiguousarray(values.T, np.float64)
     order, target = np.argsort(by_column, kind="stable"), task.target[part.rows]

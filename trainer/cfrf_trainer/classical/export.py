@@ -29,7 +29,7 @@ class Fork(NamedTuple):
 
 
 def to_tree(nodes: Nodes, columns: Sequence[Column]) -> Tree:
-    """Spell each multiway split as a balanced cascade. The fitted nodes keep their `origin`."""
+    """Spell each multiway split as a balanced cascade."""
     forks = _plan_forks(nodes)
     number, node, _, middle, _, left, right = np.array(forks, np.int64).reshape(-1, 7).T
     n_binary = 2 * len(forks) + 1

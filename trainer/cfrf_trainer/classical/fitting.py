@@ -83,7 +83,7 @@ class ClassicalTree(ForestEstimator):
 
         `pruning_set` is `(X, y)` or `(X, y, sample_weight)`, and overrides `pruning_rows`.
         """
-        vars(self).pop("_nodes", None)  # a fit that fails must not leave an old tree
+        self.__dict__.pop("_nodes", None)  # a fit that fails must not leave an old tree
         check_values(self.get_params(deep=False), RULES)
         pruner = find_pruner(self.pruning, self.pruning_options, regression=not is_classifier(self))
         samples, held = self._read_rounded(X, y, sample_weight), None

@@ -132,6 +132,7 @@ def _divide(entries: Entries, child_of_row: NDArray[np.int32], ends: Ints, out: 
     for entry in entries:
         child = child_of_row[entry["row"]]
         if child >= 0:
-            out[ends[child]] = entry
-            out[ends[child]]["node"] = child
-            ends[child] += 1
+            place = ends[child]
+            ends[child] = place + 1
+            out[place] = entry
+            out[place]["node"] = child

@@ -61,7 +61,7 @@ def describe(task: Task, part: Part) -> tuple[Floats, Floats, Floats]:
     """Return the `count`, `value` and `squared_error` of one node."""
     target = task.target[part.rows]
     if task.n_classes:
-        return as_shares(np.bincount(target, part.weight, task.n_classes)[None])
+        return as_shares(np.array([np.bincount(target, part.weight, task.n_classes)], np.float64))
     # Measured from one of them, equal numbers have an error of exactly 0.
     mean = target[0] + np.average(target - target[0], weights=part.weight)
     error = part.weight @ (target - mean) ** 2

@@ -20,7 +20,7 @@ class Nodes(NamedTuple):
     """
 
     #: The training weight that reaches the node.
-    count: Floats
+    count: Floats  # type: ignore[assignment]
     #: Class shares, or the mean in a single column. A node of no rows has its parent's.
     value: Floats
     #: About `value`. For classes, that is the count times Gini's impurity.

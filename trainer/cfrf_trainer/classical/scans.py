@@ -30,7 +30,7 @@ class Level(NamedTuple):
     """One row per node."""
 
     is_open: Mask
-    count: Floats
+    count: Floats  # type: ignore[assignment]
     sums: Floats
     #: A number's amount is its weighted distance from this mean, which keeps the sums accurate.
     mean: Floats
@@ -75,12 +75,14 @@ def _amount(entry: Any, is_regression: bool, mean: float) -> tuple[int, float]:
 
 
 @kernel
-def scan_thresholds(entries: Entries, column: int, level: Level, best: Best) -> None:
+def scan_thresholds(
+    entries: Entries, column: int, has_gaps: bool, level: Level, best: Best
+) -> None:
     """Update `best` with each threshold of `column`, judged on the rows that have a value."""
     is_open, count, sums, mean, slack, is_regression, min_leaf_weight = level
     n_nodes, n_slots = sums.shape
     known, left, right = count.copy(), np.zeros((n_nodes, n_slots)), sums.copy()
-    for entry in entries:
+    for entry in entries if has_gaps else entries[:0]:
         if np.isnan(entry["value"]):
             slot, amount = _amount(entry, is_regression, mean[entry["node"]])
             right[entry["node"], slot] -= amount
