@@ -132,7 +132,8 @@ def club(folder):
             for i, n in enumerate(digits)
         ]
         lead = "" if theirs is None else mean_and_error(ours[:, 0] - theirs[:, 0])
-        return [row if row in SIZES else f"{row} ({ours[:, 4].mean():.0f})", *cells, lead]
+        size = f" ({ours[:, 4].mean():.0f})" if row == "Chosen in training" else ""
+        return [f"{row}{size}", *cells, lead]
 
     print("CLUB-DRF / a random subset of the same size; means over the sets\n")
     header = ["Trees", "Accuracy", "F-measure", "AUC", "Disagreement", "Lead in accuracy"]
