@@ -18,12 +18,19 @@ from cfrf_formats.forest import Forest
 from cfrf_formats.source import Source
 from cfrf_formats.writers.cfrf import write_cfrf
 
+_IMITATION = "This is a new model that imitates the source. It has none of its trees."
+_ORIGINS = {
+    OWN_TREES: "This model uses only the source's own splits, with new leaves.",
+    WHOLE_TREES: "This model is some of the source's trees, unchanged.",
+}
+
 
 def meet_budget(source: Source, request: Request) -> Shrunk | None:
     """Lossy. Return None if the lossless model is the answer and no search was needed."""
     whole = simplify(source.forest)
     lossless = write_cfrf(whole)
-    if request.max_loss is None and len(lossless) <= (request.max_bytes or 0):
+    allows_loss = request.max_loss is not None or request.trees or request.accuracy_decile
+    if not allows_loss and len(lossless) <= (request.max_bytes or 0):
         return None
     if request.data is None:
         raise ExportError(
@@ -37,39 +44,51 @@ def meet_budget(source: Source, request: Request) -> Shrunk | None:
 def settle(search: Search, source: Source, whole: Forest, request: Request) -> Shrunk:
     """Pick for one budget. `whole` is the lossless model."""
     max_size, max_loss, held = request.max_bytes, request.max_loss, search.held
-    target, seed = held.scored.target, request.seed
-    before = Measures.of(whole, score=search.metric.score(target, held.source_answers, seed))
-    if max_size is not None and max_size < min(search.constant.n_bytes, before.n_bytes):
-        raise ExportError(
-            f"no file can be as small as {max_size:,} bytes: the header, column names and labels "
-            f"alone take {search.constant.n_bytes:,}. Allow at least "
-            f"{search.constant.n_bytes + 500:,} bytes, or use fewer columns or shorter names."
-        )
-    winner = search.pick(max_size, max_loss)
-    if winner is None and max_size is not None and before.n_bytes > max_size:
-        raise ExportError(_explain_failure(search, max_size, max_loss, before.n_bytes))
+    metric, target, seed = search.metric, held.scored.target, request.seed
+    before = Measures.of(whole, score=metric.score(target, held.source_answers, seed))
+    winner = _pick(search, max_size, max_loss, before.n_bytes)
     answers = winner.answer() if winner else held.source_answers
     trials = tuple(_describe(c, c is winner) for c in search.candidates)
     findings = Findings(max_size, max_loss, trials, compare_recalls(whole, held, answers))
     if winner is None:
         notes = (_explain_lossless(search),)
-        return Shrunk(
-            source, Comparison("lossless", {}, before, before, None, None, notes, findings)
-        )
+        unchanged = Comparison("lossless", {}, before, before, None, held.basis, notes, findings)
+        return Shrunk(source, unchanged)
 
-    refitted = search.refit(winner)
-    forest, score = refitted or winner.forest, search.metric.score(target, answers, seed)
+    refitted = search.refit(winner, max_size)
+    forest = simplify(refitted or winner.forest)
+    score = _shift(metric.score(target, answers, seed), -metric.sign * winner.flattery)
+    after = Measures.of(forest, score=score)
+    if max_size is not None and after.n_bytes > max_size:
+        raise ExportError("the lossless passes took the model past its size. Try another --seed.")
     comparison = Comparison(
         f"{winner.recipe.method}: {winner.recipe.kind}",
         {"count": forest.trees[0].n_nodes - 1} if winner.recipe.kind == PROTOTYPES else {},
         before,
-        Measures.of(forest, score=_shift(score, -search.metric.sign * winner.flattery)),
-        _shift(search.metric.loss(target, held.source_answers, answers, seed), winner.flattery),
+        after,
+        _shift(metric.loss(target, held.source_answers, answers, seed), winner.flattery),
         held.basis.replace("all choices", "all fitting"),
         tuple(_explain(search, winner, refitted is not None, max_loss)),
         findings,
     )
     return Shrunk(as_source(forest, source.description), comparison)
+
+
+def _pick(
+    search: Search, max_size: int | None, max_loss: float | None, n_lossless: int
+) -> Candidate | None:
+    """Return None for the lossless model, and raise if not even that meets the budget."""
+    if max_size is None or n_lossless <= max_size:
+        return search.pick(max_size, max_loss)
+    if max_size < (n_fixed := search.constant.n_bytes):
+        raise ExportError(
+            f"no file can be as small as {max_size:,} bytes: the header, column names and labels "
+            f"alone take {n_fixed:,}. Allow at least {min(n_fixed + 500, n_lossless):,} bytes, or "
+            "use fewer columns or shorter names."
+        )
+    if winner := search.pick(max_size, max_loss):
+        return winner
+    raise ExportError(_explain_failure(search, max_size, max_loss, n_lossless))
 
 
 def _shift(score: Score, by: float) -> Score:
@@ -87,19 +106,13 @@ def _describe(candidate: Candidate, is_chosen: bool) -> Trial:
 def _explain(
     search: Search, winner: Candidate, is_refitted: bool, max_loss: float | None
 ) -> Iterator[str]:
-    yield {
-        OWN_TREES: "This model uses only the source's own splits, with new leaves.",
-        WHOLE_TREES: "This model is some of the source's trees, unchanged.",
-    }.get(
-        winner.recipe.kind,
-        "This is a new model that imitates the source. It has none of its trees.",
-    )
+    yield _ORIGINS.get(winner.recipe.kind, _IMITATION)
     if winner.flattery:
         yield (
             f"Its score is {winner.flattery:.2g} worse than measured, to allow for what the source "
-            "passed on of those rows. --valid needs no such estimate."
+            "passed on of the scored rows. --valid needs no such estimate."
         )
-    yield f"Those rows also picked it from {len(search.candidates)} candidates, which flatters it."
+    yield f"It was picked on the scored rows, from {len(search.candidates)}, which flatters it."
     if max_loss is not None:
         bound = search.judge.bound_loss(winner)
         yield f"Allowing for that and for chance, the loss is {bound:z.3g}, within {max_loss:g}."
@@ -110,7 +123,7 @@ def _explain(
 def _explain_lossless(search: Search) -> str:
     return (
         f"On {len(search.held.scored.rows):,} scored rows, no smaller model could be shown to stay "
-        "within the loss, so this is the lossless one. More rows, or a larger --max-loss, may help."
+        "within the budget, so this is the lossless one. More rows or a larger --max-loss may help."
     )
 
 
@@ -126,7 +139,7 @@ def _explain_failure(search: Search, max_size: int, max_loss: float | None, n_lo
         )
     best = judge.pick_best(fitting)
     enough = judge.pick_smallest(search.candidates, max_loss)
-    needed = min(enough.max_bytes, n_lossless) if enough else n_lossless
+    needed = min(max(enough.max_bytes, enough.n_bytes), n_lossless) if enough else n_lossless
     return (
         f"no model of {size} or less can be shown to lose at most {max_loss:g}. The best of that "
         f"size loses {best.loss:z.3g}, or {judge.bound_loss(best):z.3g} with chance allowed for. "

@@ -29,8 +29,8 @@ from cfrf_trainer.ensemble.selection import METHODS_OF_SETTING, Plan
 #: Every search climbs these sizes, and goes on doubling if the request calls for it.
 LADDER = (500, 1000, 2000, 4000, 8000, 16_000, 32_000, 64_000)
 MAX_NEW_MODEL_BYTES = 1_024_000
-#: Up to each size, how many recipes go on to the next. The last rungs take most of the time.
-_PLACES = ((2000, 8), (4000, 4), (8000, 3), (math.inf, 2))
+#: Up to each size, how many recipes go on; below the first, all do.
+_PLACES = ((4000, 4), (8000, 3), (math.inf, 2))
 _FIRST_PACE = 0.8
 _AUTO_PRUNERS = ("club", "ap")
 #: `auto` does not try fewer whole trees than can outvote one another.
@@ -73,7 +73,7 @@ class Search:
 
     def pick(self, max_size: int | None, max_loss: float | None) -> Candidate | None:
         """Return the smallest candidate within the loss, or else the best within the size."""
-        limit = min(max_size or self._lossless_bytes, self._lossless_bytes - 1)
+        limit = self._limit(max_size)
         while self._is_worth_climbing(limit, max_loss):
             self._climb()
         if max_size is not None and max_size not in self._rungs and max_size <= limit:
@@ -84,18 +84,22 @@ class Search:
         found = self.judge.pick_smallest(fitting, max_loss)
         return found and self._tighten(found, max_loss)
 
-    def refit(self, winner: Candidate) -> Forest | None:
+    def refit(self, winner: Candidate, max_size: int | None) -> Forest | None:
         """Make the winner again from all rows, the held-out ones too. None if that cannot help."""
         fit, scored = self.held.fit, self.held.scored
         if self._request.valid or winner.recipe.kind == WHOLE_TREES or len(fit.rows) >= MAX_ROWS:
             return None
         self._progress("Refitting the winner on all rows", 0.9)
-        forest = self._whole_workshop.make(winner.recipe, winner.max_bytes).get(winner.is_refitted)
-        if forest is None or len(data := write_cfrf(forest)) > winner.max_bytes:
+        size = min(winner.max_bytes, self._limit(max_size))
+        forest = self._whole_workshop.make(winner.recipe, size).get(winner.is_refitted)
+        if forest is None or len(data := write_cfrf(forest)) > size:
             return None
         # It has now seen these rows, so doing worse on them would mean that something went wrong.
         error = self.judge.measure(scored, predict_encoded(load(data), scored.rows))[1]
         return forest if error <= winner.error else None
+
+    def _limit(self, max_size: int | None) -> int:
+        return min(max_size or self._lossless_bytes, self._lossless_bytes - 1)
 
     @cached_property
     def _whole_workshop(self) -> Workshop:
@@ -204,14 +208,17 @@ class Search:
 def thin_field(histories: dict[Recipe, list[float]], size: int) -> list[Recipe]:
     """Return the recipes that go on from the rung of `size`, given their shortfalls so far.
 
-    Those go on that have made nothing yet, and the few that promise most two rungs further up.
+    They are the leader, the few that promise most two rungs further up, and any yet to start.
     """
-    promise = {r: h[-1] * _measure_pace(h) ** 2 for r, h in histories.items() if h}
-    lead = min((min(history) for history in histories.values() if history), default=0.0)
+    started = {recipe: history for recipe, history in histories.items() if history}
+    if size < _PLACES[0][0] or not started:
+        return list(histories)
+    leader = min(started, key=lambda recipe: started[recipe][-1])
+    promise = {r: h[-1] * _measure_pace(h) ** 2 for r, h in started.items() if r != leader}
     n_places = next(count for top, count in _PLACES if size <= top)
-    first, *others = sorted(promise, key=promise.__getitem__)[:n_places] or [None]
-    kept = [recipe for recipe in others if promise[recipe] < lead or size <= _PLACES[0][0]]
-    return [r for r, history in histories.items() if r == first or r in kept or not history]
+    best = sorted(promise, key=promise.__getitem__)[: n_places - 1]
+    kept = [leader, *(recipe for recipe in best if promise[recipe] < min(started[leader]))]
+    return [recipe for recipe in histories if recipe in kept or recipe not in started]
 
 
 def _measure_pace(history: list[float]) -> float:
