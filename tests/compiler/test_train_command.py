@@ -68,7 +68,7 @@ def test_the_score_is_of_rows_that_were_not_fitted():
 
 def test_flags_reach_the_estimator():
     result = train("--model", "context", "--pruning", "rep", "--seed", "7", target="d")
-    wanted = {"n_estimators": 5, "n_contexts": 3, "pruning": "rep", "random_state": 7}
+    wanted = {"n_estimators": 5, "n_contexts": "auto", "pruning": "rep", "random_state": 7}
     assert wanted.items() <= saved().get_params().items()
     assert "Task: regress 'd'" in result.stderr
     assert "R² " in result.stdout

@@ -29,7 +29,7 @@ class Trainable:
 
 MODELS = {
     "cfuzzy": Trainable("CFuzzyForestClassifier", "CFuzzyForestRegressor"),
-    "context": Trainable("CFuzzyForestClassifier", "CFuzzyForestRegressor", {"n_contexts": 3}),
+    "context": Trainable("CFuzzyForestClassifier", "CFuzzyForestRegressor", {"n_contexts": "auto"}),
     "fuzzy": Trainable("FuzzyForestClassifier", None),
     "id3": Trainable("ID3Classifier", None),
     "c45": Trainable("C45Classifier", None),
