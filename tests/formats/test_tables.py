@@ -63,7 +63,8 @@ SAVED = {
     "empty rows": lines("", HEADER, BODY[0], "", "  ", ",,", *BODY[1:], ",,", ""),
     "no header": lines(*BODY),
     "index": frame().to_csv(),
-    "R row names": lines(HEADER, *(f'"r{i}",{row}' for i, row in enumerate(BODY))),
+    "R row names": lines('"size","shade","mass"', *(f'"r{i}",{x}' for i, x in enumerate(BODY))),
+    "index with no heading": frame().to_csv(index_label=False),
     "separator after rows": lines(HEADER, *(row + "," for row in BODY)),
     "separator after header": lines(HEADER + ",", *BODY),
     "separator after all": CLEAN.replace("\n", ",\n"),
@@ -130,6 +131,8 @@ def test_another_encoding_is_named_not_guessed(read):
         (lines(HEADER, "1,blue,2,3", *BODY), "line 2 has 4 fields"),
         (lines(HEADER, "1,blue,2,3"), "line 2 has 4 fields"),
         (lines(HEADER, "5,1,blue,2", "9,2,blue,2"), "line 2 has 4 fields"),
+        (lines("id," + HEADER, "1,1,blue,1,200", "2,5,blue,3,400"), "line 2 has 5 fields"),
+        (lines('"name",' + HEADER, '"a",1,blue,2,5', '"b",1,blue,3,5'), "line 2 has 5 fields"),
         (lines(HEADER, "1,blue", *BODY), "line 2 has 2 fields"),
         (lines("1,blue", *BODY), "line 1 has 2 fields"),
         (CLEAN + "1,blue,2,\n", "line 6 has 4 fields"),
@@ -192,6 +195,55 @@ def test_line_numbers_hold_across_blocks(read, small_blocks):
 def test_decimal_commas_may_start_late(read, small_blocks):
     content = lines("a;b", *["1;2"] * 300, "0,5;1,250", *["1;2"] * 100, "1,125;2")
     assert read(content, numbers("a", "b")).rows[[300, -1]].tolist() == [[0.5, 1.25], [1.125, 2]]
+
+
+def test_points_are_not_read_one_way_early_and_another_late(read, small_blocks):
+    content = lines("a;b", *["1.250;2"] * 300, "1.250,5;2")
+    with pytest.raises(TableError, match=r"decimal commas follow.*--decimal"):
+        read(content, numbers("a", "b"))
+    assert read(content, numbers("a", "b"), decimal=",").rows[[0, -1], 0].tolist() == [1250, 1250.5]
+
+
+@pytest.mark.parametrize(
+    ("content", "width", "first", "n_rows"),
+    [
+        ("Shell,1,2\nBP,3,9\nTotal,5,1\n", 2, [1, 2], 3),
+        ("Shell,1,2\nBP,3,9\nTotal,4,11\n", 2, [1, 2], 2),
+        ("Shell;1,5;2\nBP;1.000,5;9\nSum;1.002;11\n", 2, [1.5, 2], 2),
+        ("bob,,\nann,2,3\ncy,3,4\ndi,5,6\n", 2, [NAN, NAN], 4),
+        ("#a1,1,2\n#a2,2,3\nb3,3,4\nb4,5,6\n", 2, [1, 2], 4),
+        ("a,b\n1,\n,\n,2\n\n,\n", 2, [1, NAN], 4),
+        ("TRUE,FALSE\nFALSE,TRUE\n", 2, [1, 0], 2),
+        ("True\nFalse\nFalse\n", 1, [1], 3),
+        ("0,1,2\n0.5,3,1.0\n1.5,4,2.5\n", 3, [0.5, 3, 1], 2),
+        ("0,1,2\n5,3,1\n", 3, [0, 1, 2], 2),
+    ],
+)
+def test_a_row_is_skipped_only_if_it_is_surely_none(read, content, width, first, n_rows):
+    rows = read(content, bare(width)).rows
+    np.testing.assert_array_equal(rows[0], first)
+    assert len(rows) == n_rows
+
+
+@pytest.mark.parametrize(
+    ("content", "width", "message"),
+    [
+        ("2019,2020,2021\n5,3,1\n", 3, "could be column names or a row"),
+        ("0,1\n0.48,0.88\n0.84,0.54\n", 2, "could be column names or a row"),
+        ("1.5,oops\n2,3\n4,5\n", 2, "line 1, column 2: 'oops'"),
+        ("bob,1\nann,2,3,4\ncy,3,4,4\ndi,5,6,4\n", 3, "line 1 has 2 fields"),
+    ],
+)
+def test_a_first_line_that_may_be_a_row_is_not_passed_over(read, content, width, message):
+    with pytest.raises(TableError, match=message):
+        read(content, bare(width))
+
+
+def test_doubtful_readings_are_reported(read):
+    assert "Skipped 1 empty row" in read("a,b\n1,2\n,\n\n", numbers("a", "b")).notices[0]
+    assert "Read line 6" in read(CLEAN + ",Total,1\n").notices[0]
+    colours = Schema([Column("x0", ("red", "blue"))], False)
+    assert "Took line 1" in read("green\nred\nblue\n", colours).notices[0]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 
@@ -43,8 +43,8 @@ def name_key(text: str) -> str:
 
 
 def column_key(name: str) -> str:
-    """A header is often written as a comment, with # before its first name."""
-    return name_key(name).lstrip("# ") or name.strip()
+    """A header is often written as a comment, after #. LightGBM turns its spaces into _."""
+    return name_key(name.replace("_", " ")).lstrip("# ") or name.strip()
 
 
 def _tidy(text: str) -> str:
@@ -64,6 +64,16 @@ def _readings(tidy: str) -> dict[str, float]:
 
 def looks_like_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text.strip()) or _readings(_tidy(text)))
+
+
+def reads_as_number(text: str) -> bool:
+    """Whether a column of numbers takes the text, as it does true and false."""
+    return looks_like_number(text) or name_key(text) in BOOLEANS
+
+
+def rise_by_one(texts: Sequence[str]) -> bool:
+    are_counts = len(texts) > 1 and all(text.isdecimal() and len(text) < 20 for text in texts)
+    return are_counts and all(int(b) == int(a) + 1 for a, b in pairwise(texts))
 
 
 class Notation:
@@ -176,7 +186,7 @@ class Categories:
             return code
         if self._notation.is_no_number(text):
             return math.nan
-        if self._numbers and (looks_like_number(text) or name_key(text) in BOOLEANS):
+        if self._numbers and reads_as_number(text):
             return self._code_of_number(text)
         return self._unknown
 

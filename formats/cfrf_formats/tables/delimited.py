@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from cfrf_formats.tables.cells import Notation, looks_like_number, name_key, shortened
+from cfrf_formats.tables.cells import CellError, Notation, looks_like_number, name_key, shortened
 from cfrf_formats.tables.layout import Layout, find_layout
 from cfrf_formats.tables.records import SPACES, Block, Lines, Record, TextChunk, split_records
 from cfrf_formats.tables.table import Expected, Options, Table, TableError, counted
@@ -45,15 +47,19 @@ class _Body:
         self._row_outline = (separator * (layout.width - 1) + "\n").encode()
         self._content = bytes(set(range(256)) - set(f'{separator}\n"\0'.encode()))
         self._empty_row = re.compile(f'\n[{re.escape(separator)}" \t]*\n'.encode())
+        columns = list(zip(*layout.sample, strict=True))
+        #: Where every column has gaps, bare separators are a row in which the gaps coincide.
+        self._keeps_gaps = layout.width == 1 or (bool(columns) and all("" in x for x in columns))
         self._n_empty = 0
-        self._n_empty_among_rows = 0
+        #: Not counting blank lines at the end, which nobody takes for rows.
+        self._n_reported = 0
         self._first_empty_line = 0
 
     def chunks(self, block: Block) -> Iterator[TextChunk]:
         block = block if block.text else self._source.block()
         while block.text:
             if chunk := self._tidy_chunk(block):
-                self._n_empty_among_rows = self._n_empty
+                self._n_reported = self._n_empty
                 block = self._source.block()
             else:
                 records = list(split_records(block, self._layout.separator, self._source))
@@ -62,10 +68,10 @@ class _Body:
                 chunk = TextChunk.of(rows, self._notation)
             if len(chunk.lines):
                 yield chunk
-        if self._n_empty_among_rows:
+        if self._n_reported:
             self._layout.notices.append(
-                f"Skipped {counted(self._n_empty_among_rows, 'empty row')} of {self._source.name}, "
-                f"from line {self._first_empty_line}."
+                f"Skipped {counted(self._n_reported, 'empty row')} of {self._source.name}, "
+                f"from line {self._first_empty_line}. Write NA in one that is meant as a row."
             )
 
     def _tidy_chunk(self, block: Block) -> TextChunk | None:
@@ -87,16 +93,16 @@ class _Body:
         return TextChunk(data, block.first_line + np.arange(n_rows), separator, self._notation)
 
     def _rows(self, records: list[Record]) -> list[Record]:
-        rows = []
+        rows, gaps = [], [""] * self._layout.width  # an empty line has no field at all
         for record in records:
-            # In a single column, "" is how a missing value is told from an empty line.
-            if record.is_empty and not (self._layout.width == 1 and record.fields == [""]):
+            if record.is_empty and not (self._keeps_gaps and record.fields == gaps):
                 self._n_empty += 1
                 self._first_empty_line = self._first_empty_line or record.line
             else:
                 self._check_width(record)
-                self._n_empty_among_rows = self._n_empty
                 rows.append(record)
+            if len(record.fields) > 1 or not record.is_empty:
+                self._n_reported = self._n_empty
         return rows
 
     def _check_width(self, record: Record) -> None:
@@ -124,10 +130,30 @@ class _Body:
         position, word = next((p, name_key(x)) for p, x in enumerate(last.fields) if x.strip())
         above = {name_key(cell) for row in rows for cell in row.fields[position : position + 1]}
         is_total = _TOTAL.fullmatch(word) and word not in above | self._layout.categories
-        is_sum = all(looks_like_number(x) or not x.strip() for x in last.fields[position + 1 :])
-        if not ((is_total and is_sum) or word == _CODE_FENCE):
-            return records
-        self._layout.notices.append(
-            f"Skipped line {last.line} of {self._source.name}: {word!r} marks it as no row of data."
-        )
-        return [record for record in records if record is not last]
+        where = f"line {last.line} of {self._source.name}"
+        if word == _CODE_FENCE or (is_total and _adds_up(last, rows)):
+            self._layout.notices.append(f"Skipped {where}: {word!r} marks it as no row of data.")
+            return [record for record in records if record is not last]
+        if is_total:
+            self._layout.notices.append(f"Read {where} as a row. If it holds totals, delete it.")
+        return records
+
+
+def _adds_up(last: Record, rows: Sequence[Record]) -> bool:
+    """Whether most numbers of a record are the sums of their columns. Total is a name too."""
+    sums = [
+        _is_sum(cell, [x for row in rows for x in row.fields[position : position + 1]])
+        for position, cell in enumerate(last.fields)
+        if looks_like_number(cell)
+    ]
+    return 2 * sum(sums) > len(sums)
+
+
+def _is_sum(total: str, cells: Sequence[str]) -> bool:
+    for notation in map(Notation, ".,"):
+        with suppress(CellError):
+            terms = np.nan_to_num([notation.number(cell) for cell in cells])
+            # A spreadsheet adds the values, and saves them rounded as it shows them.
+            if len(terms) > 1 and math.isclose(terms.sum(), notation.number(total), rel_tol=0.005):
+                return True
+    return False

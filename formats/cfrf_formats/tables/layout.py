@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 
-from cfrf_formats.tables.cells import Notation, column_key, looks_like_number, name_key
+from cfrf_formats.tables.cells import (
+    Notation,
+    column_key,
+    looks_like_number,
+    name_key,
+    reads_as_number,
+    rise_by_one,
+)
 from cfrf_formats.tables.imprecise import is_range
 from cfrf_formats.tables.records import SPACES, Block, Record, split_records
 from cfrf_formats.tables.table import SAMPLE_ROWS, Expected, Options, TableError
@@ -22,6 +29,8 @@ _UNIT = re.compile(
     r"[(\[]\D.*[)\]]|[%°$€£-]|°[cfk]|units?|years?|days?|hours?|min|sec|deg|pcs|ppm|rpm|bar|usd|eur"
     r"|lbs?|ft|[kcmμn]?(g|m|s|l|v|a|w|wh|hz|pa|mol)[23]?(/\w+)?"
 )
+_COUNTER = re.compile(r"[^,]*(id|index|no|nr|number|row)\W*,")
+_YEARS = range(1900, 2100)
 _is_no_number = Notation().is_no_number
 
 
@@ -53,9 +62,16 @@ def find_layout(name: str, block: Block, options: Options, expected: Expected) -
         header, start = top.find_header()
     else:
         header, start = (0, 1) if options.header else (None, top.count_titles())
-    if header is not None and top.is_units(start):
+    if header is None:
+        start = next(filter(top.may_be_row, range(start)), start)
+    elif top.is_units(start):
         start += 1
     layout = _lay_out(split, header, start, block, expected)
+    if header is not None and options.header is None and not top.is_surely_header(header):
+        layout.notices.append(
+            f"Took line {split.records[header].line} of {name} for the column names. If it is a "
+            "row, pass --header 0."
+        )
     skipped = [record.line for i, record in enumerate(split.records[:start]) if i != header]
     if skipped:
         lines = f"line{'s' * (len(skipped) > 1)} {', '.join(map(str, skipped))}"
@@ -126,13 +142,14 @@ def _best_split(block: Block, expected: Expected) -> _Split:
 
 
 def _is_one_column(block: Block, best: _Split | None, expected: Expected) -> bool:
-    keys = [key for line in block.lines() if (key := column_key(line).strip('"'))] or [""]
-    first, *below = keys[next((i for i, key in enumerate(keys) if key in expected.names), 0) :]
-    if first in expected.names and best is None:
+    keys = [key for line in block.lines() if (key := name_key(line).strip('"'))] or [""]
+    header = next((i for i, key in enumerate(keys) if column_key(key) in expected.names), None)
+    if header is not None and best is None:
         return True
-    is_known = first in expected.names or first in expected.categories
+    first, *below = keys[header or 0 :]
+    is_known = header is not None or first in expected.categories
     return (is_known or not re.search("[ ;|,]", first)) and all(
-        key in expected.categories or looks_like_number(key) or _is_no_number(key) for key in below
+        key in expected.categories or reads_as_number(key) or _is_no_number(key) for key in below
     )
 
 
@@ -179,6 +196,19 @@ class _Top:
 
     def count_titles(self) -> int:
         return next((i for i in range(len(self._records)) if not self._is_title(i)), 0)
+
+    def may_be_row(self, index: int) -> bool:
+        """With no header below it, a line is a title only if it is no row, even a short one."""
+        fields = self._records[index]
+        n_words, n_numbers = self._among_numbers(index)
+        if len(fields) == self._split.width and not n_words:
+            return True
+        is_prose = self._split.separator == SPACES or fields[0].startswith("#")
+        return n_numbers > 0 and not is_prose
+
+    def is_surely_header(self, index: int) -> bool:
+        n_words, n_numbers = self._among_numbers(index)
+        return self._split.n_names[index] > 0 or n_words > 0 == n_numbers
 
     def _header_after_gap(self) -> int | None:
         """Titles may be as wide as the table. An empty line then sets them off."""
@@ -255,34 +285,48 @@ class _Top:
         if self._counts_columns(index):
             return True
         if len(fields) != self._split.width or len(self._records) == 1:
-            has_values = any(map(looks_like_number, fields)) or self._has_categories(index)
+            has_values = any(map(reads_as_number, fields)) or self._has_categories(index)
             return not has_values
         n_words, n_numbers = self._among_numbers(index)
         if n_words or n_numbers:
-            return n_words >= n_numbers and not (n_numbers and self._has_categories(index))
-        n_values = sum(_is_no_number(cell) or looks_like_number(cell) for cell in fields if cell)
+            is_wordy = n_words > n_numbers or (n_words > 0 and self._header_follows(index))
+            return is_wordy and not (n_numbers and self._has_categories(index))
+        n_values = sum(_is_no_number(cell) or reads_as_number(cell) for cell in fields if cell)
         return 2 * n_values < self._fullness(index) and not self._has_categories(index)
 
     def _counts_columns(self, index: int) -> bool:
-        """Whether a record is 0, 1, 2 and so on, as pandas heads the columns of a bare array."""
-        fields = self._records[index]
-        digits = [(p, cell) for p, cell in enumerate(fields) if looks_like_number(cell)]
-        if len(digits) < 2 or any(cell != str(i) for i, (_, cell) in enumerate(digits)):
+        """Whether a record is 0, 1, 2 as pandas heads a bare array. Ask if it may be a row too."""
+        line, fields = self._split.records[index]
+        digits = {p: cell for p, cell in enumerate(fields) if looks_like_number(cell)}
+        if not rise_by_one(list(digits.values())):
             return False
-        below = [row[p] for row in self._split.rows[1:] for p, _ in digits if p < len(row)]
-        if fields[0] == "" or (below and not any(cell.isdecimal() for cell in below)):
-            return True
-        if len(digits) < 4 or not below:
-            return False
-        line = self._split.records[index].line
-        raise TableError(
-            f"{self._name}, line {line}: 0, 1, 2, 3 and so on could be column names or a row. "
-            f"Say which with --header {line}, or --header 0 for no header."
-        )
+        rows = [row for row in self._split.rows if row is not fields and len(row) > max(digits)]
+        below = [[row[p] for row in rows] for p in digits if rows]
+        fractional = [cells for cells in below if _are_fractional(cells)]
+        first = int(digits[min(digits)])
+        if first == 0:
+            has_index = fields[0] == "" and not _are_fractional([row[0] for row in rows])
+            pads_whole_numbers = any(x.endswith((".0", ",0")) for xs in fractional for x in xs)
+            if has_index or pads_whole_numbers or len(fractional) == len(digits) > 2:
+                return True
+            is_doubtful = bool(fractional) or len(digits) > 3
+        else:
+            is_doubtful = len(digits) > 2 and (first in _YEARS or len(fractional) > 1)
+        if is_doubtful and rows:
+            raise TableError(
+                f"{self._name}, line {line}: {first}, {first + 1} and so on could be column names "
+                f"or a row. Say which with --header {line}, or --header 0 for no header."
+            )
+        return False
+
+
+def _are_fractional(cells: Sequence[str]) -> bool:
+    numbers = list(filter(looks_like_number, cells))
+    return bool(numbers) and not any(cell.lstrip("-").isdecimal() for cell in numbers)
 
 
 def _is_numeric(cell: str) -> bool:
-    return looks_like_number(cell) or is_range(cell)
+    return reads_as_number(cell) or is_range(cell)
 
 
 def _mostly_numbers(cells: Sequence[str]) -> bool:
@@ -305,12 +349,17 @@ def _lay_out(
     first_line = after.line if after else block.first_line + block.text.count("\n")
     layout = Layout(split.separator, header, len(header), first_line, [], expected.categories)
     if below:
-        _fit_header_to_rows(layout, header, below, block.from_line(below[0].line).text)
+        tops = (
+            block.from_line(record.line).text for record in (split.records[header_index], below[0])
+        )
+        _fit_header_to_rows(layout, header, below, *(text.partition("\n")[0] for text in tops))
     layout.sample = [record.fields for record in below if len(record.fields) == layout.width]
     return layout
 
 
-def _fit_header_to_rows(layout: Layout, header: list[str], rows: list[Record], text: str) -> None:
+def _fit_header_to_rows(
+    layout: Layout, header: list[str], rows: list[Record], header_text: str, row_text: str
+) -> None:
     """Allow the three usual reasons for a header that is one field shorter or longer."""
     [(width, _)] = Counter(len(row.fields) for row in rows).most_common(1)
     even = [row.fields for row in rows if len(row.fields) == width]
@@ -319,18 +368,21 @@ def _fit_header_to_rows(layout: Layout, header: list[str], rows: list[Record], t
     elif width == len(header) + 1 and not any(fields[-1] for fields in even):
         header.append("")
         layout.ends_in_separator = True
-    elif width == len(header) + 1 and _are_row_names([row[0] for row in even], layout, text):
+    elif width == len(header) + 1 and _are_row_names(
+        [row[0] for row in even], layout, header_text, row_text
+    ):
         header.insert(0, "")
         layout.notices.append("The header is one field short, so each row starts with its name.")
     layout.width = len(header)
 
 
-def _are_row_names(cells: list[str], layout: Layout, text: str) -> bool:
+def _are_row_names(cells: list[str], layout: Layout, header_text: str, row_text: str) -> bool:
     """R's write.table gives row names no heading. Anything less sure is a row that is too long."""
     if len(set(cells)) < len(cells):
         return False
-    if text.startswith('"') and not text.split("\n", 1)[0].count('"') > 2 * layout.width + 1:
-        return True
-    if len(cells) > 1 and all(cell.isdecimal() and len(cell) < 20 for cell in cells):
-        return all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+    if row_text.startswith('"') and header_text.count('"') >= 2 * layout.width:
+        return row_text.count('"') <= 2 * layout.width + 1 or rise_by_one(cells)
+    if rise_by_one(cells):
+        # Under a name such as id, the numbers have their heading, and a comma split some value.
+        return layout.separator != "," or not _COUNTER.match(column_key(header_text))
     return len(cells) > 1 and layout.separator == "\t" and not any(map(looks_like_number, cells))

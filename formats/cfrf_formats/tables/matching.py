@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
 
-from cfrf_formats.tables.cells import BOOLEANS, Categories, CellError, looks_like_number, name_key
+from cfrf_formats.tables.cells import Categories, CellError, name_key, reads_as_number, rise_by_one
 from cfrf_formats.tables.table import Table, TableError, counted, listed
 from cfrf_runtime.columns import Column, Label
 
@@ -89,20 +88,14 @@ def _is_padding(table: Table, position: int) -> bool:
 
 def _holds_words(table: Table, position: int) -> bool:
     cells = {name_key(x) for x in table.sample_of(position) if not table.notation.is_no_number(x)}
-    return bool(cells) and not any(looks_like_number(cell) or cell in BOOLEANS for cell in cells)
+    return bool(cells) and not any(map(reads_as_number, cells))
 
 
 def _is_row_counter(table: Table, position: int) -> bool:
     cells = table.sample_of(position)
     is_id = name_key(table.names[position]) in ("id", "index")
-    counts = len(cells) >= 10 and all(cell.isdecimal() and len(cell) < 20 for cell in cells)
-    return is_id or (
-        counts and table.header is None and _rise_by_one(cells) and cells[0] in ("0", "1")
-    )
-
-
-def _rise_by_one(cells: Sequence[str]) -> bool:
-    return all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+    counts = len(cells) >= 10 and cells[0] in ("0", "1") and rise_by_one(cells)
+    return is_id or (counts and table.header is None)
 
 
 def _find_target(table: Table, inputs: list[int], classes: Sequence[Label] | None) -> int | None:

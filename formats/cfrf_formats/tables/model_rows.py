@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrf_formats.ragged import offsets
 from cfrf_formats.tables.cells import (
     Categories,
     CellError,
@@ -35,6 +36,7 @@ from cfrf_formats.tables.table import (
     counted,
     listed,
 )
+from cfrf_runtime.batches import Batch as EncodedRows
 from cfrf_runtime.columns import Column, Label
 from cfrf_runtime.memberships import Spread, describe_centroids
 from cfrf_runtime.values import Trapezoid
@@ -64,6 +66,8 @@ class ModelRows:
     #: Positions in the classes, or values. None if no target was asked for.
     target: NDArray[Any] | None
     notices: list[str]
+    #: Of every fuzzy set, if some values are imprecise. `rows` holds their centroids.
+    memberships: NDArray[np.float32] | None = None
 
 
 class RowReader:
@@ -81,6 +85,7 @@ class RowReader:
         self.kept = list(dict.fromkeys(table.find(name, "--keep") for name in keep))
         self._target = None if target is None else table.find(target, "--target")
         self._width = len(schema.columns)
+        self._has_read_points = False
         positions = match_columns(
             table,
             schema.columns,
@@ -112,19 +117,31 @@ class RowReader:
         numbers = [reader.position for reader in self._readers if reader.categories is None]
         texts = [reader.position for reader in self._readers if reader.categories is not None]
         cells = chunk.read(numbers, texts)
-        for position in numbers:
-            if isinstance(written := cells[position], Texts):
-                self.table.notation.learn(written.values)
+        self._learn_notation([cells[position] for position in numbers], chunk.lines[0])
         columns = np.full((self._width, len(chunk.lines)), np.nan)
         spreads: dict[tuple[int, int], Spread] = {}
         for index, reader in self._inputs.items():
             columns[index], found = reader.encode(cells[reader.position], chunk.lines)
             spreads |= {(row, index): spread for row, spread in found.items()}
+        if not self._has_read_points and self.table.notation.decimal == ".":
+            self._has_read_points = bool(np.any(np.floor(columns) < columns))
         target, found = None, {}
         if labels := self.target_reader:
             target, found = labels.encode(cells[labels.position], chunk.lines)
         rows = np.ascontiguousarray(columns.T)
         return Batch(rows, target, chunk.originals(self.kept), chunk.lines, spreads, found)
+
+    def _learn_notation(self, columns: Sequence[Cells], line: int) -> None:
+        """Rows that have been passed on cannot be read again if 1.250 turns out to be 1250."""
+        notation = self.table.notation
+        for written in columns:
+            if isinstance(written, Texts):
+                notation.learn(written.values)
+        if self._has_read_points and notation.decimal == ",":
+            raise TableError(
+                f"{self.table.name}: points were read as decimal marks above {self.table.row_word} "
+                f"{line}, but decimal commas follow. Say which with --decimal . or --decimal ,"
+            )
 
 
 class _ColumnReader:
@@ -265,8 +282,15 @@ def read_for_model(
     rows = np.concatenate([batch.rows for batch in batches])
     if n_imprecise := sum(len(batch.spreads) + len(batch.target_spreads) for batch in batches):
         table.notices.append(f"{table.name}: {describe_centroids(n_imprecise)}")
+    starts = offsets([len(batch.rows) for batch in batches]).tolist()
+    spreads = {
+        (start + row, column): spread
+        for start, batch in zip(starts, batches, strict=False)
+        for (row, column), spread in batch.spreads.items()
+    }
+    memberships = EncodedRows(rows, spreads).memberships_for(schema)
     if reader.target_reader is None:
-        return ModelRows(rows, None, table.notices)
+        return ModelRows(rows, None, table.notices, memberships)
     if reader.target_reader.n_unknown:
         raise TableError(
             f"{table.name}: {reader.target_reader.notice()} It knows {listed(classes or ())}."
@@ -275,4 +299,5 @@ def read_for_model(
     has_target = ~np.isnan(values)
     note_rows_without_target(table, reader.target_reader.position, has_target)
     values = values[has_target] if classes is None else values[has_target].astype(np.int64)
-    return ModelRows(rows[has_target], values, table.notices)
+    memberships = None if memberships is None else memberships[has_target]
+    return ModelRows(rows[has_target], values, table.notices, memberships)
