@@ -98,6 +98,12 @@ class Schema:
         for place, name in enumerate(names):
             places.setdefault(name, []).append(place)
         needed = [column.name for column in self.columns if not column.ignored]
+        if unmatched := set(needed) - places.keys():
+            # Boosters keep names as text, and LightGBM writes their spaces as underscores.
+            own = {column.name for column in self.columns}
+            for place, name in enumerate(names):
+                if name not in own and (kept_as := str(name).replace(" ", "_")) in unmatched:
+                    places.setdefault(kept_as, []).append(place)
         if absent := [name for name in needed if name not in places]:
             raise RowError(f"no column named {listed(absent)}. Found {listed(names)}.")
         if doubled := [name for name in needed if len(places[name]) > 1]:
@@ -183,6 +189,8 @@ def _encode_category(column: Column, codes: dict[Any, int], cell: Any) -> float:
         raise RowError(f"column {column.name!r} takes a category, not {_shown(cell)}.") from None
     if code is None and (number := _as_number(cell)) is not None and math.isfinite(number):
         code = codes.get(_ROUNDINGS.get(column.rounding, float)(number))
+    if code is None and column.rounding != "none" and _as_number(cell) is None:
+        raise RowError(f"column {column.name!r} takes a category's code, not {_shown(cell)}.")
     if code is None and column.unknown == "error":
         raise RowError(
             f"column {column.name!r} has the unknown category {_shown(cell)}, which the source "

@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import pytest
+import xgboost
 
 import cfrf_runtime
 from cfrf_formats.forest import Kind
@@ -14,6 +16,10 @@ from cfrf_formats.writers.onnx import write_onnx
 from cfrf_runtime.model import predict_encoded, schema_of
 from tests.walker import _prepare, leaves_reached
 
+NEEDS_CATEGORY_NAMES = pytest.mark.skipif(
+    tuple(map(int, xgboost.__version__.split(".")[:2])) < (3, 1),
+    reason="XGBoost keeps the names of categories from 3.1",
+)
 ENGINES = ("c", "numpy")
 NUMBERS, TEXTS = ["heat", "flow", "count"], ["colour", "size"]
 

@@ -13,9 +13,20 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LinearRegression
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
+import cfrf_runtime
 from cfrf_formats.errors import ExportError
 from cfrf_formats.readers.models import read_model, read_path
-from tests.formats.agreement import NUMBERS, TEXTS, assert_agrees, classes, readings
+from cfrf_formats.tables import read_for_model
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_runtime.model import schema_of
+from tests.formats.agreement import (
+    NEEDS_CATEGORY_NAMES,
+    NUMBERS,
+    TEXTS,
+    assert_agrees,
+    classes,
+    readings,
+)
 
 TABLE, AMOUNT = readings()
 X = TABLE[NUMBERS]
@@ -92,6 +103,7 @@ def test_xgboost(kind, target, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"max_cat_to_onehot": 1}, {"missing": 0}], ids=str)
+@NEEDS_CATEGORY_NAMES
 def test_xgboost_categories(options):
     named = XGBRegressor(**XGB, **options, enable_categorical=True).fit(CATEGORICAL, AMOUNT)
     columns = assert_agrees(named, CATEGORICAL).forest.columns
@@ -200,6 +212,7 @@ def test_refusals(model, target, message):
         read_model(model.fit(X.fillna(0), TARGETS[target]))
 
 
+@NEEDS_CATEGORY_NAMES
 def test_xgboost_with_several_labels_or_names_that_it_garbles_is_refused():
     with pytest.raises(ExportError, match="2 labels for each row"):
         read_model(XGBClassifier(**XGB).fit(X, TARGETS["pair"] > 1))
@@ -215,3 +228,14 @@ def test_what_lightgbm_prints_stays_out_of_the_results(capfd):
     assert "min_data_in_leaf" in capfd.readouterr().out
     read_model(model).predict(X.to_numpy())
     assert capfd.readouterr().out == ""
+
+
+def test_names_that_a_booster_respells_still_find_their_columns(tmp_path):
+    table = pd.DataFrame(np.asarray(X)[:, :2], columns=["net pay", 2020])
+    model = LGBMRegressor(n_estimators=3, verbose=-1, n_jobs=1).fit(table, AMOUNT)
+    runtime = cfrf_runtime.load(write_cfrf(read_model(model).forest))
+    turned = table.iloc[:, ::-1]
+    turned.to_csv(tmp_path / "rows.csv", index=False)
+    from_file = read_for_model(tmp_path / "rows.csv", schema_of(runtime)).rows
+    for rows in (turned, turned.to_dict("records"), from_file):
+        np.testing.assert_allclose(runtime.predict(rows), model.predict(table), atol=1e-5)

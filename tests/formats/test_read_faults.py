@@ -22,7 +22,7 @@ from cfrf_formats.readers.models import read_model
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_formats.writers.onnx import write_onnx
 from cfrf_runtime.errors import RowError
-from tests.formats.agreement import ENGINES, NUMBERS, assert_agrees, readings
+from tests.formats.agreement import ENGINES, NEEDS_CATEGORY_NAMES, NUMBERS, assert_agrees, readings
 
 LGBM = {"n_estimators": 5, "min_child_samples": 1, "min_data_per_group": 1, "verbose": -1}
 
@@ -58,12 +58,22 @@ def test_lightgbm_scores_nan_as_zero_if_it_never_met_one():
     assert missing == zero != five
 
 
+def test_a_booster_that_knows_only_codes_refuses_a_name():
+    codes = np.tile([[0], [1], [2]], (40, 1))
+    model = XGBRegressor(n_estimators=1, enable_categorical=True, feature_types=["c"])
+    runtime = exported(model.fit(codes, [1, 5, 9] * 40))
+    with pytest.raises(RowError, match="takes a category's code, not 'low'"):
+        runtime.predict([["low"]])
+
+
 @pytest.mark.parametrize(
     "model",
     [
         LGBMRegressor(**LGBM),
         HistGradientBoostingRegressor(max_iter=3),
-        XGBRegressor(n_estimators=3, enable_categorical=True),
+        pytest.param(
+            XGBRegressor(n_estimators=3, enable_categorical=True), marks=NEEDS_CATEGORY_NAMES
+        ),
     ],
     ids=lambda model: type(model).__name__,
 )
