@@ -13,11 +13,13 @@ from cfrf_runtime.columns import Column, Label
 from cfrf_runtime.layout import AXIS_LIMIT, Kernel, Link, Pool
 
 __all__ = [
-    "Axes", "Column", "Forest", "Kernel", "Kind", "Link", "Pool", "Selection", "Tree",
+    "FLAT_SCALE", "Axes", "Column", "Forest", "Kernel", "Kind", "Link", "Pool", "Selection", "Tree",
     "floor_to_float32",
 ]  # fmt: skip
 
 Precision = Literal["float32", "float64"]
+#: An axis that tests for a code reads 0 or 1. With this scale, both get the same coordinate.
+FLAT_SCALE = 2.0**-60
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,9 @@ class Axes:
     An axis reads a number column, or 1 or 0 for whether a category column has one `code` (-1 for a
     number). Its coordinate is `(x - centre) * scale` in the forest's precision, clipped to
     ±`AXIS_LIMIT` and rounded to float32; or `fill`, if the value is missing.
+
+    An axis that tells only whether a value is missing has `code` 0, even on a number column, and
+    the scale `FLAT_SCALE`. Every value then lies at `-centre * scale`, and a missing one at `fill`.
     """
 
     column: NDArray[np.int64]

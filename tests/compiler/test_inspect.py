@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 from cfrf.commands.inspect import main
 from cfrf.inspection import wording
 from cfrf.inspection.drawing import MAX_ENDS, draw_tree
-from cfrf_formats.forest import Axes, Column, Forest, Kind
+from cfrf_formats.forest import FLAT_SCALE, Axes, Column, Forest, Kind
 from cfrf_formats.ragged import Ragged
 from cfrf_formats.tree import binary_children, build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
@@ -195,3 +195,19 @@ def test_mistakes_are_named_and_write_nothing(arguments, message, iris, tmp_path
     assert result.exit_code != 0
     assert message in result.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["model.pkl"]
+
+
+def test_a_cfrf_file_is_described_without_an_engine(tmp_path, monkeypatch):
+    monkeypatch.setattr("cfrf_runtime.model.Model", None)
+    assert inspect(saved(tmp_path, random_forest("prototypes", 0))).exit_code == 0
+
+
+@pytest.mark.parametrize("categories", [None, ("red", "blue")])
+def test_an_axis_that_marks_missing_values_is_worded_so(categories):
+    present, missing = -0.5, 1.5
+    axes = Axes(
+        *np.array([[0], [0]]), *np.array([[-present / FLAT_SCALE], [FLAT_SCALE], [missing]])
+    )
+    forest = replace(random_forest("prototypes", 0), columns=(Column("c", categories),), axes=axes)
+    worded = wording._points(forest, np.array([0]), np.array([[present], [1.0]], np.float32))
+    assert worded == ["c is missing (0%)", "c is missing (75%)"]

@@ -11,7 +11,8 @@ from sklearn.datasets import load_iris
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import LabelEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBRegressor
 
 from cfrf_formats.errors import ExportError
@@ -135,3 +136,10 @@ def test_reading_a_cfrf_file_loads_no_training_library(tmp_path):
         "print({'sklearn', 'pandas', 'joblib', 'xgboost'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b"set()"
+
+
+def test_a_label_encoder_beside_the_model_has_its_codes_explained():
+    encoder = LabelEncoder().fit(["no", "yes"])
+    model = DecisionTreeClassifier().fit([[0], [1]], [0, 1])
+    with pytest.warns(UserWarning, match="0, 1 and so on stand for 'no', 'yes'"):
+        assert read_model({"model": model, "labels": encoder}).forest.classes == (0, 1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf_formats.forest import Forest, Kind, Link, Tree
+from cfrf_formats.forest import FLAT_SCALE, Forest, Kind, Link, Tree
 from cfrf_runtime.columns import Column, Label
 
 MAX_NAME_LENGTH = 40
@@ -275,6 +275,10 @@ def _coordinate(forest: Forest, axis: int, coordinate: float, spread: float) -> 
     axes = forest.axes
     assert axes is not None
     column, code, scale = forest.columns[axes.column[axis]], axes.code[axis], axes.scale[axis]
+    if scale == FLAT_SCALE:
+        present = -axes.centre[axis] * scale
+        share = (coordinate - present) / (axes.fill[axis] - present or math.inf)
+        return f"{short(column.name)} is missing ({_percent(min(max(0, share), 1))})"
     unit = 1 / scale if scale else 0.0
     value = axes.centre[axis] + coordinate * unit
     if code < 0:

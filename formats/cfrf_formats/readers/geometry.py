@@ -13,15 +13,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf_formats.forest import Axes, Column, Forest, Kind, Tree
+from cfrf_formats.forest import FLAT_SCALE, Axes, Column, Forest, Kind, Tree
 from cfrf_formats.ragged import Ragged, offsets, spans
 from cfrf_formats.readers.probing import Probe, refuse_column
 from cfrf_formats.readers.scalers import Chain, largest_inputs, line_of
 from cfrf_formats.readers.steps import Feature
 
 Floats = NDArray[np.float64]
-#: An axis that tests for a code reads 0 or 1. With this scale, both get the same coordinate.
-_FLAT = 2.0**-60
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +109,7 @@ class Geometry:
         places = alone.project(self._possible(feature)[:, None], self.inner.precision)[:, 0]
         levels, first, counts = np.unique(places, return_index=True, return_counts=True)
         if len(levels) == 1:
-            return 0, -float(levels[0]) / _FLAT, _FLAT
+            return 0, -float(levels[0]) / FLAT_SCALE, FLAT_SCALE
         odd = min((0, 1), key=lambda level: (counts[level], first[level]))
         if len(levels) > 2 or counts[odd] > 1 or self.rises[self._siblings(feature)].any():
             refuse_column(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ from cfrf_formats.readers.loading import is_cfrf, load_model, version_advice
 from cfrf_formats.readers.reading import Reading, known_as, name_of, quietly
 from cfrf_formats.source import Rows, Source
 from cfrf_runtime.answers import Answers
+from cfrf_runtime.errors import ModelError
+from cfrf_runtime.schema import listed
 
 if TYPE_CHECKING:
     from cfrf_formats.readers.steps import Placed
@@ -71,10 +73,20 @@ def _pick_model(held: Any) -> Any:
         if hasattr(item, "transform") and id(item) not in models:
             warnings.warn(
                 f"only the model at {chosen} is exported, without the {name_of(item)} at {place}. "
-                "Steps that prepare its input belong in a Pipeline with it.",
+                + _advice_without(item),
                 stacklevel=3,
             )
     return contents[chosen]
+
+
+def _advice_without(step: Any) -> str:
+    # Nothing records whether a LabelEncoder coded the labels or an input, so it is never applied.
+    if name_of(step) == "LabelEncoder" and hasattr(step, "classes_"):
+        return (
+            f"Where the model takes or returns its codes, so does the export: 0, 1 and so on stand "
+            f"for {listed(step.classes_)}."
+        )
+    return "Steps that prepare its input belong in a Pipeline with it."
 
 
 def _contents(container: Any) -> Iterator[tuple[str, Any]]:
@@ -177,5 +189,10 @@ def _read_cfrf_file(path: Path) -> Source:
     from cfrf_runtime import load
     from cfrf_runtime.model import predict_encoded
 
-    model = load(path)
-    return Source(read_cfrf(path.read_bytes()), "cfrf model", partial(predict_encoded, model))
+    data = path.read_bytes()
+    try:
+        forest = read_cfrf(data)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    model = cache(lambda: load(data))  # describing a model needs no engine
+    return Source(forest, "cfrf model", lambda rows: predict_encoded(model(), rows))
