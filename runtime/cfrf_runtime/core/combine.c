@@ -15,11 +15,13 @@ static void sort_reals(cfrf_real *values, uint32_t count)
 }
 
 /* Of the `n_kept` trees with finite keys, keep the lowest tenths. Return how many stay. */
-static uint32_t keep_lowest(const cfrf_model *model, void *scratch, uint32_t n_kept, uint32_t tenths)
+static uint32_t keep_lowest(const cfrf_model *model, void *scratch, uint32_t n_kept,
+                            uint32_t tenths)
 {
     cfrf_real *keys = BUFFER(cfrf_real, TREE_KEYS), *sorted = BUFFER(cfrf_real, SORTED);
     const int is_exact = HAS(model, FLAG_EXACT_SELECTION);
-    const uint32_t last = is_exact && tenths ? (n_kept * tenths - 1) / 10 : (n_kept - 1) * tenths / 10;
+    const uint32_t last =
+        is_exact && tenths ? (n_kept * tenths - 1) / 10 : (n_kept - 1) * tenths / 10;
     memcpy(sorted, keys, model->n_trees * sizeof *keys);
     sort_reals(sorted, model->n_trees);
     uint32_t ties_allowed = is_exact ? 0 : n_kept, n_staying = 0;
@@ -86,7 +88,8 @@ static void take_medians(const cfrf_model *model, void *scratch, uint32_t n_coun
         for (uint32_t i = 0; i < n_counted; i++)
             sorted[i] = BUFFER(cfrf_real, TREE_TABLE)[i * model->n_outputs + output];
         sort_reals(sorted, n_counted);
-        BUFFER(cfrf_real, SCORES)[output] = (sorted[(n_counted - 1) / 2] + sorted[n_counted / 2]) / 2;
+        BUFFER(cfrf_real, SCORES)[output] =
+            (sorted[(n_counted - 1) / 2] + sorted[n_counted / 2]) / 2;
     }
 }
 

@@ -161,7 +161,8 @@ static uint32_t find_shares(const cfrf_model *model, void *scratch, uint32_t spl
     const uint32_t column = get(model, TEST_COLUMN, test), first = first_child(model, split);
     const uint32_t n_children = first_child(model, split + 1) - first;
     if (USES(model, CFRF_FUZZY_SETS) && kind == KIND_FUZZY) {
-        const float *sets = BUFFER(float, MEMBERSHIPS) + get(model, CROSSOVER_START, column) + column;
+        const float *sets =
+            BUFFER(float, MEMBERSHIPS) + get(model, CROSSOVER_START, column) + column;
         for (uint32_t branch = 0; branch < n_children; branch++)
             children[branch].weight = sets[branch];
     } else if (USES(model, CFRF_OWA) && kind == KIND_OWA) {

@@ -91,7 +91,7 @@ CFRF_INLINE uint32_t get(const cfrf_model *model, int name, uint32_t index)
     if (width == 8)
         return ((const unsigned char *)array->words)[index];
     if (32 % width == 0)
-        return array->words[index / (32 / width)] >> (index * width & 31u) & ~0u >> (32u - width);
+        return array->words[index * width >> 5] >> (index * width & 31u) & ~0u >> (32u - width);
 #endif
     return read_bits(array->words, index * width, width);
 }
@@ -152,16 +152,21 @@ CFRF_INLINE uint32_t count_ones(uint32_t bits)
     return ((bits + (bits >> 4)) & 0x0F0F0F0Fu) * 0x01010101u >> 24;
 }
 
+/* The word of IS_SPLIT that holds a node, shifted until the node's bit is the top one. */
+CFRF_INLINE uint32_t nodes_up_to(const cfrf_model *model, uint32_t node)
+{
+    return model->arrays[IS_SPLIT].words[node >> 5] << (~node & 31u);
+}
+
 CFRF_INLINE int is_split(const cfrf_model *model, uint32_t node)
 {
-    return (int)(model->arrays[IS_SPLIT].words[node >> 5] >> (node & 31u) & 1u);
+    return (int)(nodes_up_to(model, node) >> 31);
 }
 
 /* A split's number among the splits. A leaf's among the leaves is `node` less this. */
 CFRF_INLINE uint32_t splits_before(const cfrf_model *model, uint32_t node)
 {
-    const uint32_t word = model->arrays[IS_SPLIT].words[node >> 5];
-    return get(model, SPLITS_BEFORE, node >> 5) + count_ones(word << 1 << (~node & 31u));
+    return get(model, SPLITS_BEFORE, node >> 5) + count_ones(nodes_up_to(model, node) << 1);
 }
 
 CFRF_INLINE uint32_t first_child(const cfrf_model *model, uint32_t split)
@@ -229,7 +234,8 @@ CFRF_INLINE int is_blend(const cfrf_model *model, uint32_t root)
 }
 
 /* From the prepared row to one of the ANCHORS or TREE_CENTREs, over all axes. */
-CFRF_INLINE float distance_to_point(const cfrf_model *model, void *scratch, int name, uint32_t point)
+CFRF_INLINE float distance_to_point(const cfrf_model *model, void *scratch, int name,
+                                    uint32_t point)
 {
     const uint32_t n_axes = COUNT(model, AXIS_COLUMN);
     float distance = 0;

@@ -30,9 +30,10 @@ static cfrf_status read_header(cfrf_model *model, const cfrf_word *words)
     memcpy(&divisor, words + 5, sizeof divisor);
     memcpy(&model->entry_floor, words + 7, sizeof model->entry_floor);
     if (words[0] >> CFRF_N_ARRAYS || model->flags >> FLAG_WORD_BITS || LINK(model) > LINK_LEAD ||
-        KERNEL(model) > KERNEL_SOFTMAX || DISTANCE_DECILE(model) > 10 || QUALITY_DECILE(model) > 9 ||
-        model->leaf_width < 1 || model->leaf_width > model->n_outputs ||
-        !(divisor >= 1e-300 && divisor <= 1e300) || !model->n_columns || !model->n_trees)
+        KERNEL(model) > KERNEL_SOFTMAX || DISTANCE_DECILE(model) > 10 ||
+        QUALITY_DECILE(model) > 9 || model->leaf_width < 1 ||
+        model->leaf_width > model->n_outputs || !(divisor >= 1e-300 && divisor <= 1e300) ||
+        !model->n_columns || !model->n_trees)
         return CFRF_BAD_HEADER;
     if (model->n_columns > MAX_COLUMNS || model->n_trees > MAX_TREES)
         return CFRF_TOO_LARGE;
@@ -162,7 +163,8 @@ static cfrf_status check_leaves(const cfrf_model *model)
         if (end < start || end - start > width)
             return CFRF_BAD_LEAF;
     }
-    const int fits = indices_below(model, LEAF_ROW, COUNT(model, IS_SPLIT) - model->n_splits, n_rows) &&
+    const uint32_t n_leaves = COUNT(model, IS_SPLIT) - model->n_splits;
+    const int fits = indices_below(model, LEAF_ROW, n_leaves, n_rows) &&
                      all_below(model, ENTRY_OUTPUT, width) &&
                      all_below(model, TREE_OUTPUT, model->n_outputs - width + 1);
     return fits ? CFRF_OK : CFRF_BAD_LEAF;
@@ -230,7 +232,7 @@ static int prototypes_fit(const cfrf_model *model, uint32_t test, uint32_t n_chi
     const uint32_t n_listed = get(model, AXIS_LISTS, list_at) + 1;
     const uint64_t size = (uint64_t)n_children * (n_listed + is_owa);
     const uint64_t end = test_offset(model, test) + size;
-    /* Splits may not share coordinates, so that the work for a row is bounded by the file's size. */
+    /* Splits may not share coordinates, so that the file's size bounds the work for a row. */
     found->n_coordinates_used += size;
     if (list_at + n_listed >= COUNT(model, AXIS_LISTS) || end > COUNT(model, COORDINATES) ||
         found->n_coordinates_used > COUNT(model, COORDINATES))

@@ -10,7 +10,8 @@ void cfrf_clean_row(const cfrf_model *model, const cfrf_real *row, cfrf_real *cl
 {
     for (uint32_t column = 0; column < model->n_columns; column++) {
         cfrf_real x = to_precision(model, row[column]);
-        const uint32_t n_codes = USES(model, CFRF_CATEGORIES) ? get(model, COLUMN_CODES, column) : 0;
+        const uint32_t n_codes =
+            USES(model, CFRF_CATEGORIES) ? get(model, COLUMN_CODES, column) : 0;
         if (n_codes && is_unknown(x, n_codes - 1))
             x = (cfrf_real)(n_codes - 1);
         if (USES(model, CFRF_MISSING_RANGES) && x >= get_real(model, MISSING_RANGE, 2 * column) &&
