@@ -1,7 +1,7 @@
 /* Score rows.bin on the Cortex-M4 into answers.bin, and write what that cost to cost.bin.
  *
  * subject.h defines NUMBER, N_COLUMNS, N_VALUES, PREDICT(row) and FILL(row, values). Only PREDICT
- * is measured. With WITHOUT_PREDICT or WITHOUT_FILL, the program shows by its size what each adds. */
+ * is measured. With WITHOUT_PREDICT or WITHOUT_FILL, the program's size shows what each adds. */
 #include "board.h"
 #include "subject.h"
 

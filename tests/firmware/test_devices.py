@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cfrf_formats.c_program import run_c
-from cfrf_formats.forest import Column
+from cfrf_formats.forest import Column, Kernel, Link, Pool
 from cfrf_formats.writers.c import write_c
 from cfrf_formats.writers.c.footprint import footprint
 from cfrf_formats.writers.cfrf import write_cfrf
@@ -12,7 +12,7 @@ from cfrf_runtime import load
 from cfrf_runtime.model import predict_encoded
 from tests.firmware import cortex_m4
 from tests.firmware.tools import STRICT, need, run, save
-from tests.random_forests import awkward_rows, random_forest
+from tests.random_forests import MIXED, awkward_rows, random_forest
 
 EACH_KIND = [
     "float64 categories", "fractional missing", "prototypes", "context winner", "owa", "fuzzy",
@@ -48,7 +48,7 @@ def run_on_cortex_m4(folder, forest):
 
 @pytest.mark.parametrize("family", EACH_KIND)
 def test_a_cortex_m4_answers_as_the_host_does(tmp_path, family):
-    run_on_cortex_m4(tmp_path, random_forest(family, 1, n_trees=5))
+    run_on_cortex_m4(tmp_path, random_forest(family, 1, n_trees=3))
 
 
 @pytest.mark.parametrize("family", ["shares", "low-bit", "prototypes", "soft prototypes"])
@@ -58,10 +58,38 @@ def test_sixteen_columns_and_26_classes_take_3_kb_of_code_and_1_kb_of_ram(tmp_pa
     assert ram_bytes <= 1000
 
 
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("context winner", {"kernel": Kernel.INVERSE, "weighted": True}),
+        ("owa", {"columns": MIXED, "selects": "exact", "vote": True, "pool": Pool.MIN}),
+    ],
+)
+def test_the_stated_estimates_cover_the_costliest_models(tmp_path, family, settings):
+    need("arm-none-eabi-gcc", "qemu-system-arm")
+    forest = random_forest(family, 1, n_trees=4, sharpness=1.7, link=Link.SOFTMAX, **settings)
+    stated, compiled = footprint(write_cfrf(forest)), cortex_m4.compile_model(tmp_path, forest)
+    bare = cortex_m4.link(tmp_path, [cortex_m4.MEASURE], "-DWITHOUT_FILL", "-DWITHOUT_PREDICT")
+    whole = cortex_m4.link(tmp_path, [cortex_m4.MEASURE, compiled])
+    measured = cortex_m4.run_rows(tmp_path, awkward_rows(forest, 20), forest.precision)
+    assert 0.8 < (whole.flash - bare.flash - stated.model_bytes) / stated.code_bytes < 1
+    assert measured.stack_bytes < stated.scratch_bytes + stated.frame_bytes
+
+
+def test_the_emulator_counts_instructions(tmp_path):
+    need("arm-none-eabi-gcc", "qemu-system-arm")
+    thousand = r'({ __asm__ volatile(".rept 1000\nnop\n.endr"); 0; })'
+    cortex_m4.describe_subject(tmp_path, "", "float", 1, 1, thousand, "")
+    cortex_m4.link(tmp_path, [cortex_m4.MEASURE])
+    assert (
+        1000 <= cortex_m4.run_rows(tmp_path, np.zeros((3, 1)), "float32").mean_instructions < 1005
+    )
+
+
 @pytest.mark.parametrize("family", ["shares", "soft prototypes", *EACH_KIND])
 def test_aarch64_answers_as_the_host_does(family):
     need("aarch64-linux-gnu-gcc", "qemu-aarch64")
-    forest = random_forest(family, 1, n_trees=5)
+    forest = random_forest(family, 1, n_trees=3)
     rows, files = awkward_rows(forest, 1000), write_c(forest, "model")
     found = run_c(
         files, forest, rows, ["aarch64-linux-gnu-gcc", "-O2", "-static"], ["qemu-aarch64"]

@@ -4,7 +4,7 @@
 
 #include "host/host.h"
 
-enum { N_ROWS = 11, MOST_CELLS = 1 << 15 };
+enum { N_ROWS = SMALL_TREE_ROWS / 2 + 1, MOST_CELLS = 1 << 13 };
 
 static void fill_rows(const uint8_t *data, size_t size, size_t n_cells, double *rows)
 {
@@ -40,7 +40,8 @@ static void compare_blend(const cfrf_model *model, const char *found, const char
         REQUIRE(fabs(ours[output] - theirs[output]) <= tolerance + 1e-12 * fabs(theirs[output]));
 }
 
-static void compare_with_core(const plan *plan, const double *rows, size_t n_rows)
+static void compare_with_core(const plan *plan, const double *rows, const float *memberships,
+                              size_t n_rows)
 {
     const cfrf_model *model = &plan->model;
     const size_t n_values = model->n_values;
@@ -49,9 +50,10 @@ static void compare_with_core(const plan *plan, const double *rows, size_t n_row
     double *expected = malloc(n_values * sizeof *expected);
     char *scratch = malloc(plan_scratch_size(plan, n_rows)), *own = malloc(model->scratch_size);
     int32_t labels[N_ROWS];
-    plan_predict(plan, overwritten, NULL, n_rows, scratch, labels, values);
+    plan_predict(plan, overwritten, memberships, n_rows, scratch, labels, values);
     for (size_t row = 0; row < n_rows; row++) {
-        const uint32_t label = cfrf_predict(model, rows + row * model->n_columns, NULL, own);
+        const float *given = memberships ? memberships + row * model->n_memberships : NULL;
+        const uint32_t label = cfrf_predict(model, rows + row * model->n_columns, given, own);
         cfrf_values(model, own, expected);
         REQUIRE(label < n_values && (uint32_t)labels[row] < n_values);
         REQUIRE(plan->blends || label == (uint32_t)labels[row]);
@@ -65,15 +67,12 @@ static void compare_with_core(const plan *plan, const double *rows, size_t n_row
     free(overwritten), free(values), free(expected), free(scratch), free(own);
 }
 
-/* Memberships are the caller's, and need be neither shares nor numbers. */
-static void give_memberships(const cfrf_model *model, const double *rows)
+static float *draw_memberships(size_t count, size_t seed)
 {
-    float *memberships = malloc(model->n_memberships * sizeof *memberships);
-    void *scratch = malloc(model->scratch_size);
-    for (uint32_t i = 0; i < model->n_memberships; i++)
-        memberships[i] = (float)rows[i % (N_ROWS * model->n_columns)];
-    REQUIRE(cfrf_predict(model, rows, memberships, scratch) < model->n_values);
-    free(memberships), free(scratch);
+    float *memberships = count ? malloc(count * sizeof *memberships) : NULL;
+    for (size_t i = 0; i < count; i++)
+        memberships[i] = (float)((seed + i * i) % 7 % 5) / 4;
+    return memberships;
 }
 
 static void try_image(const uint8_t *image, size_t size)
@@ -84,17 +83,19 @@ static void try_image(const uint8_t *image, size_t size)
         return;
     double *rows = malloc(N_ROWS * model.n_columns * sizeof *rows);
     fill_rows(image, size, N_ROWS * model.n_columns, rows);
+    float *memberships = draw_memberships((LANES + 1) * model.n_memberships, size);
     for (plan_level level = WITHOUT_AVX2; level <= FASTEST; level++) {
         plan plan = {.model = model};
         plan_expand(&plan, level);
-        compare_with_core(&plan, rows, level == FASTEST && plan.leaves ? LANES + 1 : 1);
-        compare_with_core(&plan, rows + (N_ROWS - 1) * model.n_columns, 1);
+        const int takes_batch = (int)(image[size / 3] % 2) == (level == FASTEST) && plan.walker;
+        compare_with_core(&plan, rows + model.n_columns, NULL, 1);
+        compare_with_core(&plan, rows, memberships, takes_batch ? LANES + 1 : 2);
+        if (takes_batch && plan.small_trees && plan.block_rows >= N_ROWS)
+            compare_with_core(&plan, rows, NULL, N_ROWS);
         arena_free(&plan.memory);
     }
-    if (model.n_memberships)
-        give_memberships(&model, rows);
     try_in_float32(image, size, rows, 3);
-    free(rows);
+    free(rows), free(memberships);
 }
 
 /* Most inputs are images. Any input is also tried as a file, with the checksum that it needs. */

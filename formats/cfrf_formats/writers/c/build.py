@@ -99,4 +99,6 @@ class Build:
 
     @property
     def scratch_bytes(self) -> int:
-        return sum(_BYTES[buffer.c_type] * buffer.length for buffer in self.buffers)
+        size = sum(_BYTES[buffer.c_type] * buffer.length for buffer in self.buffers)
+        is_padded = self.image.is_plain_sum or self.real_type == "double"  # to a multiple of 8
+        return size + size % 8 * is_padded
