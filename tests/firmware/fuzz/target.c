@@ -20,22 +20,27 @@ static void fill_rows(const uint8_t *data, size_t size, size_t n_cells, double *
     }
 }
 
-/* The host weighs a blend's leaves in float, so its scores differ by a share of the largest. */
-static double blend_tolerance(const cfrf_model *model)
+/* The host weighs a blend's leaves in float, and adds a fuzzy tree's leaves in another order. Its
+ * scores may then differ by this share of the largest. Every other path is exact. */
+static double allowed_share(const plan *plan)
 {
-    double largest = 0;
-    for (uint32_t entry = 0; entry < COUNT(model, ENTRY_VALUE); entry++)
-        largest = fmax(largest, fabs((double)(int64_t)entry_value(model, entry)));
-    return 1e-4 * largest * model->leaf_width * fmax(model->total_weight, 1);
+    const cfrf_model *model = &plan->model;
+    if (plan->blends)
+        return 1e-4;
+    return plan->fuzzy && POOL(model) < POOL_MIN ? 1e-14 * COUNT(model, IS_SPLIT) : 0;
 }
 
-static void compare_blend(const cfrf_model *model, const char *found, const char *expected)
+static void compare_scores(const cfrf_model *model, double share, const char *found,
+                           const char *expected)
 {
     const double *ours = (const double *)(found + model->buffer_at[SCORES]);
     const double *theirs = (const double *)(expected + model->buffer_at[SCORES]);
-    const double tolerance = blend_tolerance(model);
+    double largest = 0;
     if (USES(model, CFRF_VOTES | CFRF_MEDIANS)) /* these jump at a tie */
         return;
+    for (uint32_t entry = 0; entry < COUNT(model, ENTRY_VALUE); entry++)
+        largest = fmax(largest, fabs(real_of_sum(entry_value(model, entry))));
+    const double tolerance = share * largest * model->leaf_width * model->total_weight;
     for (uint32_t output = 0; output < model->n_outputs; output++)
         REQUIRE(fabs(ours[output] - theirs[output]) <= tolerance + 1e-12 * fabs(theirs[output]));
 }
@@ -49,6 +54,7 @@ static void compare_with_core(const plan *plan, const double *rows, const float 
     double *values = malloc(n_rows * n_values * sizeof *values);
     double *expected = malloc(n_values * sizeof *expected);
     char *scratch = malloc(plan_scratch_size(plan, n_rows)), *own = malloc(model->scratch_size);
+    const double share = allowed_share(plan);
     int32_t labels[N_ROWS];
     plan_predict(plan, overwritten, memberships, n_rows, scratch, labels, values);
     for (size_t row = 0; row < n_rows; row++) {
@@ -56,14 +62,14 @@ static void compare_with_core(const plan *plan, const double *rows, const float 
         const uint32_t label = cfrf_predict(model, rows + row * model->n_columns, given, own);
         cfrf_values(model, own, expected);
         REQUIRE(label < n_values && (uint32_t)labels[row] < n_values);
-        REQUIRE(plan->blends || label == (uint32_t)labels[row]);
-        for (size_t i = 0; !plan->blends && i < n_values; i++) {
+        REQUIRE(share > 0 || label == (uint32_t)labels[row]);
+        for (size_t i = 0; share == 0 && i < n_values; i++) {
             const double found = values[row * n_values + i];
             REQUIRE(found == expected[i] || (isnan(found) && isnan(expected[i])));
         }
     }
-    if (plan->blends)
-        compare_blend(model, scratch, own);
+    if (share > 0)
+        compare_scores(model, share, scratch, own);
     free(overwritten), free(values), free(expected), free(scratch), free(own);
 }
 

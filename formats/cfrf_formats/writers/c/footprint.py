@@ -33,7 +33,7 @@ class Footprint:
         return {
             "Flash": f"{self.model_bytes:,} bytes of model; {code} (Cortex-M4 estimate){slow}",
             "RAM": f"{self.scratch_bytes:,} bytes of scratch on the stack; "
-            f"under {self.frame_bytes} of call frames (estimate){errno}",
+            f"under {self.frame_bytes} bytes of call frames (estimate){errno}",
         }
 
 
