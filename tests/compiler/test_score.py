@@ -136,6 +136,11 @@ def test_inputs_are_not_overwritten(name):
     assert "would overwrite" in score("rows.csv", "-o", name, status=1).stderr
 
 
+def test_csv_is_not_written_under_another_formats_name():
+    export()
+    assert "end its name in .csv" in score("-o", "out.xlsx", stdin=X.to_csv(), status=1).stderr
+
+
 def test_no_rows_give_a_header():
     export()
     assert score(stdin=X[:0].to_csv(index=False)).stdout == "prediction\n"

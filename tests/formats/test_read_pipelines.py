@@ -41,7 +41,14 @@ from cfrf_formats.readers.models import read_model
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_formats.writers.onnx import write_onnx
 from cfrf_runtime.errors import RowError
-from tests.formats.agreement import NUMBERS, TEXTS, assert_agrees, classes, readings
+from tests.formats.agreement import (
+    NEEDS_CATEGORY_NAMES,
+    NUMBERS,
+    TEXTS,
+    assert_agrees,
+    classes,
+    readings,
+)
 
 TABLE, AMOUNT = readings()
 SMALL = {"n_estimators": 3, "max_depth": 4, "random_state": 0}
@@ -238,7 +245,9 @@ def test_arrays_booleans_unions_and_selectors():
     "estimator",
     [
         HistGradientBoostingRegressor(max_iter=4, min_samples_leaf=5),
-        XGBRegressor(**SMALL, enable_categorical=True, n_jobs=1),
+        pytest.param(
+            XGBRegressor(**SMALL, enable_categorical=True, n_jobs=1), marks=NEEDS_CATEGORY_NAMES
+        ),
         LGBMRegressor(**LGBM),
     ],
     ids=lambda estimator: type(estimator).__name__,

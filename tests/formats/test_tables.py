@@ -143,6 +143,10 @@ def test_another_encoding_is_named_not_guessed(read):
         (CLEAN + "1\x002,blue,1\n", "'1 2' is not a number"),
         (CLEAN + "1_0,blue,1\n", "'1_0' is not a number"),
         (lines("size,mass,shade", "1,2,blue", '1,2,"blue', "1,2,blue"), "line 3: a quote is never"),
+        (
+            lines(HEADER, "1,blue,2", '3,",4', '5,",6'),
+            "line 3: a quote joins this row with the 1 l",
+        ),
         (lines(HEADER, '"1,234",blue,5'), r"line 2, .*'1,234' is 1234 .* 1\.234 .*--decimal"),
         ("size;shade;mass\n0,5;blue;1.234\n", r"line 2, column 'mass': '1\.234' .*--decimal"),
         ("size,shade,mass,size\n1,blue,2,3\n", "columns 1 and 4 are both named 'size'"),
@@ -190,6 +194,11 @@ def test_line_numbers_hold_across_blocks(read, small_blocks):
     for last, message in [("no,x", ", column 'a'"), ("1", " has 1 field")]:
         with pytest.raises(TableError, match=f"line {content.count(chr(10)) + 1}{message}"):
             read(content + last, numbers("a"))
+
+
+def test_a_cell_of_two_lines_may_hold_separators(read):
+    content = 'a,address\n1,"12 Main St\nSpringfield, IL"\n2,x\n'
+    assert read(content, numbers("a")).rows.tolist() == [[1], [2]]
 
 
 def test_decimal_commas_may_start_late(read, small_blocks):
@@ -242,6 +251,8 @@ def test_a_first_line_that_may_be_a_row_is_not_passed_over(read, content, width,
 def test_doubtful_readings_are_reported(read):
     assert "Skipped 1 empty row" in read("a,b\n1,2\n,\n\n", numbers("a", "b")).notices[0]
     assert "Read line 6" in read(CLEAN + ",Total,1\n").notices[0]
+    assert "point in 1.200 for a decimal" in read("a;b\n1.200;950\n", numbers("a")).notices[0]
+    assert not read("a;b\n1.200;0.950\n", numbers("a")).notices
     colours = Schema([Column("x0", ("red", "blue"))], False)
     assert "Took line 1" in read("green\nred\nblue\n", colours).notices[0]
 
@@ -272,6 +283,8 @@ def test_a_columns_own_rules_apply(read):
 
     assert read("c\n1.9\n-0.5\n", one((0, 1), rounding="truncate")).rows[:, 0].tolist() == [1, 0]
     assert read("c\n1.9\n-0.5\n", one((0, 1), rounding="floor")).rows[:, 0].tolist() == [1, 2]
+    with pytest.raises(TableError, match=r"line 2, .* a category's code, not 'low'"):
+        read("c\nlow\n", one((0, 1), rounding="floor"))
     with pytest.raises(TableError, match="line 3, column 'c': the model refuses 'z'"):
         read("c\na\nz\n", one(("a",), unknown="error"))
     with pytest.raises(TableError, match="line 3, column 'c': the value is missing"):

@@ -112,6 +112,11 @@ def test_titles_are_not_the_header(read, target, top):
     assert table.X.to_dict("list") == {"a": [1, 3, 5, 7], "b": [2, 4, 6, 9]}
 
 
+def test_a_row_that_holds_the_targets_name_is_no_header(read):
+    with pytest.raises(TableError, match="seems to have no header"):
+        read("r,s,n\nr,t,n\nq,s,y\nq,t,n\nr,s,y\n")
+
+
 def test_a_role_does_not_depend_on_the_first_rows(read, monkeypatch):
     monkeypatch.setattr(records, "BLOCK_CHARACTERS", 100)
     rows = ["2,0.5,a", "4,1.5,b"] * 150 + ["5more,2.5,a"] * 20

@@ -164,7 +164,9 @@ def _columns_of(
     if learner["feature_names"] and (coded := sorted(n_codes.keys() - by_name)):
         warnings.warn(
             f"the XGBoost model has no names for the categories of column "
-            f"{columns[coded[0]].name!r}, so the export takes their codes: 0, 1, 2 and so on.",
+            f"{columns[coded[0]].name!r}, so the export takes their positions in pandas' "
+            "categories: 0, 1, 2 and so on. To keep the names, fit a DataFrame with XGBoost 3.1 or "
+            "later.",
             stacklevel=2,
         )
     return tuple(columns), by_name

@@ -76,6 +76,13 @@ def rise_by_one(texts: Sequence[str]) -> bool:
     return are_counts and all(int(b) == int(a) + 1 for a, b in pairwise(texts))
 
 
+def point_may_group(texts: Iterable[str]) -> str | None:
+    """Return a cell such as 1.200, if no number among the texts shows what its point means."""
+    marked = [text for text in texts if ("." in text or "," in text) and looks_like_number(text)]
+    are_doubtful = all("." in text and _AMBIGUOUS.fullmatch(text) for text in marked)
+    return marked[0] if marked and are_doubtful else None
+
+
 class Notation:
     """How one file writes numbers and missing values: as told, or as its other cells show."""
 
@@ -163,6 +170,7 @@ class Categories:
     def __init__(self, known: Sequence[Label], notation: Notation, rounding: str = "none") -> None:
         self._unknown = len(known)
         self._notation = notation
+        self._are_codes = rounding != "none"
         self._round = {"floor": np.floor, "truncate": np.trunc}.get(rounding, float)
         spelled = [(label_text(label), code) for code, label in enumerate(known)]
         numbers = [(x, code) for code, x in enumerate(known) if not isinstance(x, str | bytes)]
@@ -188,6 +196,8 @@ class Categories:
             return math.nan
         if self._numbers and reads_as_number(text):
             return self._code_of_number(text)
+        if self._are_codes:
+            raise CellError(f"the model takes a category's code, not {shortened(text)!r}.")
         return self._unknown
 
     def _code_of_number(self, text: str) -> int:

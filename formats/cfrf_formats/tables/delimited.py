@@ -9,7 +9,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from cfrf_formats.tables.cells import CellError, Notation, looks_like_number, name_key, shortened
+from cfrf_formats.tables.cells import (
+    CellError,
+    Notation,
+    looks_like_number,
+    name_key,
+    point_may_group,
+    shortened,
+)
 from cfrf_formats.tables.layout import Layout, find_layout
 from cfrf_formats.tables.records import SPACES, Block, Lines, Record, TextChunk, split_records
 from cfrf_formats.tables.table import Expected, Options, Table, TableError, counted
@@ -24,6 +31,12 @@ _TAIL_CHARACTERS = 4096
 def open_delimited(source: Lines, first: Block, options: Options, expected: Expected) -> Table:
     layout = find_layout(source.name, first, options, expected)
     notation = Notation(options.decimal, options.missing)
+    # Semicolons are usual where the decimal mark is a comma.
+    cells = (cell for row in layout.sample for cell in row)
+    if layout.separator == ";" and not options.decimal and (example := point_may_group(cells)):
+        layout.notices.append(
+            f"Took the point in {example} for a decimal mark. For thousands, pass --decimal ,"
+        )
     body = _Body(source, layout, notation)
     chunks = body.chunks(first.from_line(layout.first_line))
     return Table(

@@ -250,7 +250,8 @@ class _Top:
         return any(recurs) and 2 * sum(recurs) >= len(recurs)
 
     def _is_row(self, index: int) -> bool:
-        return not self._is_title(index) and self._among_numbers(index)[1] > 0
+        has_values = self._among_numbers(index)[1] > 0 or self._has_categories(index)
+        return has_values and not self._is_title(index)
 
     def _is_title(self, index: int) -> bool:
         fields, width = self._records[index], self._split.width

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cfrf_formats.tables.cells import Notation
-from cfrf_formats.tables.table import Cells, TableError, Texts
+from cfrf_formats.tables.cells import Notation, looks_like_number
+from cfrf_formats.tables.table import Cells, TableError, Texts, counted
 
 BLOCK_CHARACTERS = 1 << 21
 MIN_BLOCK_LINES = 32
@@ -109,7 +109,14 @@ def split_records(block: Block, separator: str, source: Lines | None = None) -> 
             fields = next(reader)
             # A stray quote would swallow the rows below it, so a record of several lines is strict.
             if source and (reader.line_num > start + 1 or (fields and "\n" in fields[-1])):
-                next(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+                spanned = lines[start : reader.line_num]
+                next(csv.reader(spanned, strict=True, **dialect))
+                if _are_rows(spanned, separator, len(fields)):
+                    raise TableError(
+                        f"{source.name}, line {block.first_line + start}: a quote joins this row "
+                        f"with the {counted(len(spanned) - 1, 'line')} below it. Remove the quote, "
+                        'or put the cell in quotes and write it as "".'
+                    )
         except csv.Error:
             if source is None:
                 return
@@ -119,6 +126,12 @@ def split_records(block: Block, separator: str, source: Lines | None = None) -> 
                 'write a quote as "".'
             ) from None
         yield Record(block.first_line + start, fields)
+
+
+def _are_rows(lines: Sequence[str], separator: str, width: int) -> bool:
+    """Whether the first and last line are each a whole row, with numbers in the same places."""
+    first, last = (list(map(looks_like_number, lines[end].split(separator))) for end in (0, -1))
+    return first == last and len(first) == width and any(first)
 
 
 def _split_at_spaces(line: str) -> list[str]:
