@@ -25,6 +25,8 @@ class Data(NamedTuple):
     rows: Rows
     #: Positions among the model's classes, or numbers.
     target: NDArray[Any] | None = None
+    #: Given if some values are imprecise, to recognise a training set by. `take` drops them.
+    memberships: NDArray[np.float32] | None = None
 
     def take(self, chosen: NDArray[Any]) -> Data:
         return Data(
@@ -41,13 +43,14 @@ def encode_data(forest: Forest, name: str, X: Any, y: Any) -> Data:
     schema = schema_for(forest)
     try:
         batch = encode_batch(schema, X)
-        batch.check_taken_by(schema)
+        memberships = batch.memberships_for(schema)
     except RowError as error:
         raise RowError(f"{name}: {error}") from None
     if batch.spreads:
         warnings.warn(f"{name}: {describe_centroids(len(batch.spreads))}", stacklevel=3)
     rows = batch.rows.astype(np.float64, copy=False)
-    return Data(name, rows, None if y is None else _encode_target(forest, name, y, len(rows)))
+    target = None if y is None else _encode_target(forest, name, y, len(rows))
+    return Data(name, rows, target, memberships)
 
 
 def check_data(forest: Forest, data: Data) -> None:

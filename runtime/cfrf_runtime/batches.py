@@ -21,16 +21,13 @@ class Batch(NamedTuple):
     #: The imprecise values, by row and column. `rows` holds their centroids.
     spreads: Mapping[tuple[int, int], Spread] = {}
 
-    def check_taken_by(self, schema: Schema) -> None:
+    def memberships_for(self, schema: Schema) -> NDArray[np.float32] | None:
+        """Return what a model needs beside `rows`: None if they are crisp."""
         for row, position in self.spreads:
             try:
                 schema.check_takes_imprecise(position)
             except RowError as error:
                 raise RowError(f"row {row}: {error}") from None
-
-    def memberships_for(self, schema: Schema) -> NDArray[np.float32] | None:
-        """Return what a model needs beside `rows`: None if they are crisp."""
-        self.check_taken_by(schema)
         return self.memberships(schema.partitions) if self.spreads and schema.partitions else None
 
     def memberships(self, partitions: Partitions) -> NDArray[np.float32]:

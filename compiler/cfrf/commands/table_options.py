@@ -73,7 +73,8 @@ def read_data(path: Path, forest: Forest, target: str | None, reading: dict[str,
     table = read_for_model(path, schema, target=target, classes=forest.classes, **reading)
     for message in table.notices:
         notice(message)
-    return Data("standard input" if str(path) == "-" else str(path), table.rows, table.target)
+    name = "standard input" if str(path) == "-" else str(path)
+    return Data(name, table.rows, table.target, table.memberships)
 
 
 def refuse_overwriting(output: str, *inputs: str) -> None:

@@ -6,9 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf.data import Data
-from cfrf_formats.forest import Forest, Tree
+from cfrf_formats.forest import Forest, Kind, Tree
+from cfrf_formats.ragged import offsets
 from cfrf_formats.source import Source
 from cfrf_formats.walking import Walker
+from cfrf_runtime.batches import Batch
+from cfrf_runtime.memberships import Partitions
 from cfrf_trainer.ensemble.members import TreeMembers, is_bagged
 
 N_TREES_ASKED = 10
@@ -16,6 +19,8 @@ MAX_ROWS_ASKED = 3000
 N_STRETCHES = 4
 #: Numbers that were rounded on their way through a text file can move a few rows.
 MAX_MISPLACED = 0.005
+#: Any order of the rows fills a root about alike, so only rounding may differ there.
+MAX_MISPLACED_AT_ROOT = 1e-5
 #: Standard errors by which trees must do better on the rows that they drew.
 MIN_IN_BAG_ADVANTAGE = 5.0
 
@@ -33,7 +38,9 @@ def find_out_of_bag(source: Source, data: Data) -> NDArray[np.bool_] | None:
         walker = Walker(forest, data.rows)
         is_proven = all(_replays(tree, walker, drawn) for tree, drawn in asked)
     else:
-        is_proven = _favours_drawn_rows(forest, data, draws > 0)
+        is_proven = _replays_roots(forest, data, draws) or _favours_drawn_rows(
+            forest, data, draws > 0
+        )
     return draws == 0 if is_proven else None
 
 
@@ -51,6 +58,24 @@ def _replays(tree: Tree, walker: Walker, drawn: NDArray[np.int32]) -> bool:
     filled = np.bincount(walker.find_leaves(tree), drawn, tree.n_nodes)
     misplaced = np.abs(filled - tree.count)[tree.is_leaf].sum() / 2
     return bool(misplaced <= MAX_MISPLACED * drawn.sum())
+
+
+def _replays_roots(forest: Forest, data: Data, draws: NDArray[np.int32]) -> bool:
+    """Whether the rows that fuzzy trees drew fill their roots' children as they did in training."""
+    if forest.partitions is None:
+        return False
+    memberships = data.memberships
+    if memberships is None:
+        knots = [crossovers.ravel().tolist() for crossovers in forest.partitions]
+        memberships = Batch(data.rows).memberships(Partitions(knots, forest.precision == "float64"))
+    first_set = offsets([len(crossovers) + 1 for crossovers in forest.partitions])
+    misplaced = []
+    for tree, drawn in zip(forest.trees[: 10 * N_TREES_ASKED], draws, strict=False):
+        if tree.kind[0] == Kind.FUZZY and tree.count is not None:
+            shares = memberships[:, first_set[tree.column[0]] :][:, : tree.n_children[0]]
+            filled = drawn @ np.where(shares > forest.min_weight, shares, 0)
+            misplaced.append(np.abs(filled - tree.count[tree.levels[1]]).sum() / drawn.sum())
+    return bool(misplaced) and max(misplaced) <= MAX_MISPLACED_AT_ROOT
 
 
 def _favours_drawn_rows(forest: Forest, data: Data, in_bag: NDArray[np.bool_]) -> bool:
