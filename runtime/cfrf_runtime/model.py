@@ -102,6 +102,12 @@ class Model:
             raise CfrfError(_NO_PROBABILITIES)
         return self._run(*self._encode(X), n_threads, with_values=True)[0]
 
+    def memberships(self, row: Any) -> list[float]:
+        """Return one row's membership of every fuzzy set, as the C engine takes them."""
+        if (partitions := self._schema.partitions) is None:
+            raise CfrfError("this model has no fuzzy sets. Only a fuzzy forest has.")
+        return partitions.of_row(self._schema.encode_cells(row))
+
     def _encode(self, X: Any) -> tuple[NDArray[Any], NDArray[np.float32] | None]:
         from cfrf_runtime.batches import encode_batch
 

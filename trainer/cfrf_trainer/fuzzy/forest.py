@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from cfrf_formats.forest import Forest, Link
+from cfrf_formats.forest import Forest, Link, Pool
 from cfrf_formats.ragged import Ragged, offsets, spans
 from cfrf_formats.tree import Kind, Tree, build_tree
 from cfrf_runtime.answers import Answers
@@ -225,7 +225,7 @@ def _grow_and_test(
 
 def _to_tree(nodes: Nodes, n_sets: Ints, combination: Combination, weight: float) -> Tree:
     n_children = np.where(nodes.column < 0, 0, n_sets[nodes.column])
-    return build_tree(
+    tree = build_tree(
         Ragged(offsets(n_children), spans(nodes.first_child, n_children)),
         combination.leaves(nodes.shares.astype(np.float64)),
         kind=Kind.FUZZY,
@@ -233,3 +233,16 @@ def _to_tree(nodes: Nodes, n_sets: Ints, combination: Combination, weight: float
         count=nodes.mass.astype(np.float64),
         weight=weight,
     )
+    return _merge_unanimous(tree) if combination.pool == Pool.SUM else tree
+
+
+def _merge_unanimous(tree: Tree) -> Tree:
+    """Make a leaf of each subtree whose leaves all vote alike: their weights add up to its own."""
+    label, n_classes = tree.value.argmax(axis=1), tree.value.shape[1]
+    lowest, highest = np.where(tree.is_leaf, label, n_classes), np.where(tree.is_leaf, label, -1)
+    for level in reversed(tree.levels[1:]):
+        np.minimum.at(lowest, tree.parent[level], lowest[level])
+        np.maximum.at(highest, tree.parent[level], highest[level])
+    is_unanimous = lowest == highest
+    votes = lowest[:, None] == np.arange(n_classes)
+    return replace(tree, value=np.where(is_unanimous[:, None], votes, tree.value)).cut(is_unanimous)
