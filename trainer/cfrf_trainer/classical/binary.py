@@ -9,7 +9,7 @@ import numpy as np
 from cfrf_formats.ragged import offsets
 from cfrf_trainer.classical import scans
 from cfrf_trainer.classical.lists import Lists
-from cfrf_trainer.classical.nodes import Nodes, category_steps, join
+from cfrf_trainer.classical.nodes import Allocate, Nodes, category_steps, join
 from cfrf_trainer.classical.scans import Best, Entries, Level
 from cfrf_trainer.classical.subsets import scan_subsets
 from cfrf_trainer.classical.task import SLACK, Task, as_shares
@@ -24,7 +24,8 @@ class Subsets(NamedTuple):
     goes_right: Mask
 
 
-def grow_by_levels(task: Task, lists: Lists) -> Nodes:
+def grow_by_levels(task: Task, lists: Lists, allocate: Allocate = np.empty) -> Nodes:
+    """`allocate` gives the tree its arrays."""
     levels: list[Nodes] = []
     missing_share = np.ones(1)
     has_gaps = [bool(np.isnan(lists.read(i)["value"][-1])) for i in range(len(task.columns))]
@@ -46,7 +47,7 @@ def grow_by_levels(task: Task, lists: Lists) -> Nodes:
         )
         levels.append(nodes)
         if not is_split.any():
-            return join(levels)
+            return join(levels, allocate)
         for column in np.unique(nodes.column).tolist():
             scans.route(lists.read(column), column, nodes, best.heavier_branch, lists.child_of_row)
         missing_share = np.eye(2)[best.heavier_branch[is_split]].ravel()

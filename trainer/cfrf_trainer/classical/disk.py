@@ -24,8 +24,11 @@ class Scratch:
         self._free, self._taken = shutil.disk_usage(self._folder).free, 0
 
     def __call__(self, shape: Any, dtype: Any) -> NDArray[Any]:
+        n_bytes = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        if n_bytes == 0:  # an empty file cannot be mapped
+            return np.empty(shape, dtype)
         # A mapped file that outgrows its disk ends the process, with no error to catch.
-        self._taken += math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
+        self._taken += n_bytes
         if self._taken > self._free:
             raise TrainingError(
                 f"SPRINT's lists need at least {self._taken:,} bytes, and {self._folder} has "

@@ -20,7 +20,7 @@ from cfrf_trainer.classical.entropy import LargestGain, LargestGainRatio
 from cfrf_trainer.classical.fitting import ClassicalTree
 from cfrf_trainer.classical.lists import AttributeLists, ClassList, blocks
 from cfrf_trainer.classical.multiway import grow_by_nodes
-from cfrf_trainer.classical.nodes import Nodes
+from cfrf_trainer.classical.nodes import Allocate, Nodes
 from cfrf_trainer.classical.raising import prune_with_raising
 from cfrf_trainer.classical.task import Task
 from cfrf_trainer.errors import TrainingError, refusing_as
@@ -128,8 +128,10 @@ class SPRINTClassifier(ClassicalClassifier):
 
     def _grow(self, task: Task) -> Nodes:
         on_disk = self.scratch_dir is not None or isinstance(task.rows, np.memmap)
-        lists = AttributeLists(task, Scratch(self.scratch_dir) if on_disk else np.empty)
-        return grow_by_levels(task, lists)
+        allocate: Allocate = Scratch(self.scratch_dir) if on_disk else np.empty
+        # A pruner copies what it keeps, so until then the tree can lie on disk too.
+        for_tree = allocate if self.pruning else np.empty
+        return grow_by_levels(task, AttributeLists(task, allocate), for_tree)
 
     def _read_rounded(self, X: Any, y: Any, sample_weight: Any) -> Samples:
         if not (isinstance(X, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiu"):

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf_trainer.classical.nodes import kernel
+from cfrf_trainer.classical.nodes import Allocate, kernel
 from cfrf_trainer.classical.scans import ENTRY, MAX_ROWS, Entries
 from cfrf_trainer.classical.task import Task
 from cfrf_trainer.errors import TrainingError
 from cfrf_trainer.pruning.nodes import Ints
 
-#: Called as `np.empty` is, with a shape and a dtype.
-Allocate = Callable[[Any, Any], NDArray[Any]]
 #: Long arrays are copied in blocks of this many cells, so that temporaries stay small.
 BLOCK = 1 << 14
 

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 
 from cfrf_formats.ragged import offsets, spans
 from cfrf_trainer.pruning.nodes import Floats, Ints, Mask
+
+#: Called as `np.empty` is, with a shape and a dtype.
+Allocate = Callable[[Any, Any], NDArray[Any]]
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 
@@ -79,14 +84,18 @@ class Nodes(NamedTuple):
 _PER_NODE = [name for name in Nodes._fields if name not in ("bounds", "branches")]
 
 
-def join(parts: list[Nodes]) -> Nodes:
+def join(parts: list[Nodes], allocate: Allocate = np.empty) -> Nodes:
     """Join consecutive runs of nodes, in each of which `first_step` counts from 0."""
+
+    def joined(runs: tuple[NDArray[Any], ...]) -> NDArray[Any]:
+        shape = sum(map(len, runs)), *runs[0].shape[1:]
+        return np.concatenate(runs, out=allocate(shape, runs[0].dtype))
+
+    nodes = Nodes(*map(joined, zip(*parts, strict=True)))
     step_offsets = offsets([len(part.bounds) for part in parts])[:-1]
-    nodes = Nodes(*map(np.concatenate, zip(*parts, strict=True)))
-    return nodes._replace(
-        first_child=1 + offsets(nodes.n_children)[:-1],
-        first_step=nodes.first_step + np.repeat(step_offsets, [len(part.count) for part in parts]),
-    )
+    nodes.first_step[:] += np.repeat(step_offsets, [len(part.count) for part in parts])
+    nodes.first_child[:] = 1 + offsets(nodes.n_children)[:-1]
+    return nodes
 
 
 def category_steps(codes: Floats, branches: Ints, other: int) -> tuple[Floats, Ints]:
