@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from html import escape
-from itertools import accumulate
 
 from matplotlib.ticker import MaxNLocator
 
@@ -56,13 +55,13 @@ def draw_curve(comparison: Comparison, metric: Metric) -> str:
     legend = (f'<span><b style="color:{c}">●</b> {escape(k)}</span>' for k, c in colours.items())
     return f"""<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Size against score">
 <clipPath id="plot">
-<rect x="{_LEFT - 16}" y="{_TOP - 12}" width="{_WIDTH}" height="{_BOTTOM - _TOP + 18}"/>
+<rect x="{_LEFT - 6}" y="{_TOP - 18}" width="{_WIDTH}" height="{_BOTTOM - _TOP + 24}"/>
 </clipPath>
 {"".join(_draw_axes(frame, metric.title))}
 <g clip-path="url(#plot)">{"".join(plot)}</g>
 </svg>
 <p class="legend">{"".join(legend)}<span>◯ chosen</span></p>
-<p>Lines join the best of each kind up to each size. The worst candidates may lie off the chart.</p>
+<p>Lines join the best of each kind at each size. The worst candidates may lie off the chart.</p>
 """
 
 
@@ -88,13 +87,13 @@ def _draw_guides(frame: _Frame, source_score: float, max_size: int | None) -> It
     yield f'<text x="{_LEFT + 4}" y="{y - 6}">the source</text>'
     if max_size and _LEFT <= (x := frame.x(max_size)) <= _RIGHT:
         yield f'<path d="M{x} {_TOP}V{_BOTTOM}" {dashed}/>'
-        yield f'<text x="{x - 6}" y="{_BOTTOM - 8}" text-anchor="end">budget</text>'
+        yield f'<text x="{x}" y="{_TOP - 4}" text-anchor="middle">budget</text>'
 
 
 def _draw_kind(frame: _Frame, trials: list[Trial], colour: str) -> Iterator[str]:
-    trials.sort(key=lambda trial: (round(8 * math.log2(trial.n_bytes)), trial.loss))
-    best = accumulate(trials, lambda lead, trial: trial if trial.loss < lead.loss else lead)
-    points = " ".join(f"{frame.x(t.n_bytes)},{frame.y(t.score)}" for t in dict.fromkeys(best))
+    worst_first = sorted(trials, key=lambda trial: -trial.loss)
+    best = {round(3 * math.log2(trial.n_bytes / 1000)): trial for trial in worst_first}
+    points = " ".join(f"{frame.x(t.n_bytes)},{frame.y(t.score)}" for _, t in sorted(best.items()))
     yield f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>'
     for trial in trials:
         yield (

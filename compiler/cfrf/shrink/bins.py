@@ -54,14 +54,15 @@ def make_bins(
         real = values[:n_real][is_known[:n_real]]
         if n_codes := schema[column].n_codes:
             table = _rank_codes(real.astype(np.int64), n_codes)
-            found, size, typical = table[np.nan_to_num(values).astype(np.int64)], table.max(), 1
+            found = table[np.nan_to_num(values).astype(np.int64)].astype(np.int64)
+            size, typical = int(table.max()), 1
         else:
             table = _choose_edges(real, n_bins - 2, precision)
             found, size = 1 + np.searchsorted(table, values), len(table)
             typical = 1 + int(np.searchsorted(table, np.median(real)))
         binned[:, place] = np.where(is_known, found, MISSING)
         tables.append(table)
-        sizes.append(1 + int(size))
+        sizes.append(1 + size)
         follows.append(typical if is_known.all() else MISSING)
     is_category = np.array([schema[column].n_codes > 0 for column in columns])
     return Bins(columns, binned, offsets(sizes), is_category, tables, np.array(follows))
@@ -71,7 +72,7 @@ def _rank_codes(codes: NDArray[np.int64], n_codes: int) -> Doubles:
     """Give codes a bin each, the commonest first. The rarest, and unseen ones, share the last."""
     counts = np.bincount(codes, minlength=n_codes)
     ranks = np.argsort(np.argsort(-counts, kind="stable"))
-    return 1.0 + np.minimum(ranks, min(np.count_nonzero(counts), MAX_BINS - 2))
+    return 1.0 + np.minimum(ranks, min(int(np.count_nonzero(counts)), MAX_BINS - 2))
 
 
 def _choose_edges(values: Doubles, n_edges: int, precision: Precision) -> Doubles:

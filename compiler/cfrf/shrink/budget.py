@@ -112,7 +112,7 @@ def _explain(
             f"Its score is {winner.flattery:.2g} worse than measured, to allow for what the source "
             "passed on of the scored rows. --valid needs no such estimate."
         )
-    yield f"It was picked on the scored rows, from {len(search.candidates)}, which flatters it."
+    yield f"The scored rows also chose it, of {len(search.candidates)} tried, which flatters it."
     if max_loss is not None:
         bound = search.judge.bound_loss(winner)
         yield f"Allowing for that and for chance, the loss is {bound:z.3g}, within {max_loss:g}."

@@ -58,7 +58,7 @@ class Grower:
 
         Returns the rows, and their slopes with shape (rows, 2 * width).
         """
-        emphasis = np.repeat(np.float32([1, 0.1]), len(slopes) // 2)
+        emphasis = np.repeat(np.array([1, 0.1], np.float32), len(slopes) // 2)
         size = np.sqrt(np.einsum("k,kr,kr->r", emphasis, slopes, slopes)) + np.float32(1e-20)
         chance = size * np.float32(min(_MAX_SAMPLE, 0.6 * len(size)) / size.sum())
         rows = np.flatnonzero(self._rng.random(len(size), np.float32) < chance)

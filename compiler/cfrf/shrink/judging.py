@@ -87,13 +87,27 @@ class Judge:
 
     def bound_loss(self, candidate: Candidate) -> float:
         """Return the loss that `--max-loss` is held against."""
-        return candidate.loss + ALLOWANCE * self._doubt(self._held.source_answers, candidate)
+        doubt = self._doubt(self._held.source_answers, candidate)
+        return candidate.loss + ALLOWANCE * math.hypot(doubt, self._doubt_flattery(candidate))
+
+    def is_doubtful(self, recipe: Recipe) -> bool:
+        """Whether its scores rest on a large, and so a rough, estimate of flattery."""
+        return self._source_may_have_seen and recipe.method == "prune"
 
     def pick_smallest(self, candidates: Sequence[Candidate], max_loss: float) -> Candidate | None:
         hopeful = sorted((c for c in candidates if c.loss <= max_loss), key=self._rank_by_size)
         return next((c for c in hopeful if self.bound_loss(c) <= max_loss), None)
 
     def pick_best(self, candidates: Sequence[Candidate]) -> Candidate:
+        """A doubtful candidate has to win by more than the doubt."""
+        best = self._pick_among_equals(candidates)
+        others = [c for c in candidates if not self.is_doubtful(c.recipe)]
+        if not others or best in others:
+            return best
+        rival = self._pick_among_equals(others)
+        return best if rival.loss - best.loss > ALLOWANCE * self._doubt_flattery(best) else rival
+
+    def _pick_among_equals(self, candidates: Sequence[Candidate]) -> Candidate:
         """Of those that chance cannot tell from the top score, take the best probabilities."""
         top = min(candidates, key=lambda c: (c.loss, c.error, c.n_bytes))
         return next(
@@ -113,11 +127,16 @@ class Judge:
         return round(8 * math.log2(candidate.n_bytes)), self.shortfall(candidate)
 
     def _share_flattered(self, recipe: Recipe) -> float:
-        if not self._source_may_have_seen:
-            return 0.0
-        if recipe.method == "prune":
+        if self.is_doubtful(recipe):
             return _FLATTERY_OF_SPLITS
-        return _FLATTERY_OF_LABELS * recipe.has_extra_rows
+        return _FLATTERY_OF_LABELS * (recipe.has_extra_rows and self._source_may_have_seen)
+
+    def _doubt_flattery(self, candidate: Candidate) -> float:
+        """Return the standard error of its flattery, a difference of scores on two sets of rows."""
+        if not self.is_doubtful(candidate.recipe):
+            return 0.0
+        score = self._metric.score(self._held.scored.target, candidate.answer(), self._seed)
+        return math.sqrt(2) * (score.high - score.low) / (2 * Z_95)
 
     def _doubt(self, reference: Answers, candidate: Candidate) -> float:
         """Return the standard error of the difference: at least one row's worth, for a count."""

@@ -141,9 +141,13 @@ class Search:
             done = (size * 2 ** (place / len(self._racing)) / (2 * max(size, LADDER[-1]))) ** 0.5
             self._progress(f"Trying models of {size / 1000:g} kB", 0.9 * done)
             self._make(recipe, size)
-        if not self._request.prunes_ensemble:
-            histories = {recipe: self._history(recipe) for recipe in self._racing}
-            self._racing = thin_field(histories, size)
+        if self._request.prunes_ensemble:
+            return
+        # A doubtful recipe can drop out of the race, but cannot put another out of it.
+        histories = {recipe: self._history(recipe) for recipe in self._racing}
+        sure = {r: history for r, history in histories.items() if not self.judge.is_doubtful(r)}
+        doubtful = [r for r in thin_field(histories, size) if r not in sure]
+        self._racing = thin_field(sure, size) + doubtful
 
     def _history(self, recipe: Recipe) -> list[float]:
         """Return the recipe's least shortfall at each rung at which it made something."""
