@@ -15,9 +15,12 @@ from cfrf_runtime.schema import Schema
 
 _NUMERIC_KINDS = "biuf"
 
+Spreads = dict[tuple[int, int], Spread]
+
 
 class Batch(NamedTuple):
-    rows: NDArray[np.floating[Any]]
+    #: float32 or float64.
+    rows: NDArray[Any]
     #: The imprecise values, by row and column. `rows` holds their centroids.
     spreads: Mapping[tuple[int, int], Spread] = {}
 
@@ -86,7 +89,8 @@ def _needs_no_encoding(schema: Schema, matrix: NDArray[Any]) -> bool:
 
 
 def _encode_rows(schema: Schema, rows: list[Any] | tuple[Any, ...]) -> Batch:
-    encoded, spreads = np.empty((len(rows), len(schema.columns))), {}
+    encoded = np.empty((len(rows), len(schema.columns)))
+    spreads: Spreads = {}
     for number, row in enumerate(rows):
         try:
             encoded[number] = values = schema.encode_cells(row)
@@ -122,7 +126,8 @@ def _read_column(table: Any, names: list[Any], place: int) -> NDArray[Any]:
 
 
 def _encode_columns(schema: Schema, columns: list[Any], n_rows: int) -> Batch:
-    encoded, spreads = np.full((len(columns), n_rows), np.nan), {}
+    encoded = np.full((len(columns), n_rows), np.nan)
+    spreads: Spreads = {}
     for position, cells in enumerate(columns):
         if not schema.columns[position].ignored:
             encoded[position] = values = _encode_column(schema, position, cells)

@@ -22,7 +22,7 @@ from cfrf_runtime.layout import MAX_DEPTH
 from cfrf_runtime.memberships import Partitions
 from cfrf_runtime.model import predict_encoded, schema_of
 from cfrf_runtime.schema import Schema
-from cfrf_trainer.base import ForestClassifier, Progress, _read_targets
+from cfrf_trainer.base import ForestClassifier, Progress, read_targets
 from cfrf_trainer.cfuzzy.cmeans import Floats
 from cfrf_trainer.cfuzzy.forest import FOREST_RULES
 from cfrf_trainer.cfuzzy.settings import TREE_RULES, count_features
@@ -91,7 +91,7 @@ class FuzzyForestClassifier(ForestClassifier):
         self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None
     ) -> Self:
         """Grow the forest. `progress` is called with how many trees are done, and of how many."""
-        vars(self).pop("_trees", None)
+        self.__dict__.pop("_trees", None)  # a fit that fails must not leave old trees
         check_values(self.get_params(deep=False), _RULES)
         batch, masses = self._read_imprecise(X, y, sample_weight)
         with refusing_as(TrainingError):
@@ -141,7 +141,7 @@ class FuzzyForestClassifier(ForestClassifier):
         """Return the accuracy. Where the class is uncertain, a prediction earns its share."""
         predicted = self.predict(X)
         with refusing_as(RowError):
-            y, weight = _read_targets(predicted, y, sample_weight)
+            y, weight = read_targets(predicted, y, sample_weight)
         row, label, share = list_labels(y)
         return float(np.sum(weight[row] * share * (predicted[row] == label)) / weight.sum())
 
@@ -159,7 +159,7 @@ class FuzzyForestClassifier(ForestClassifier):
         with refusing_as(TrainingError):
             table = as_table(X)
             validate_data(self, table, y, skip_check_array=True)
-            y, weight = _read_targets(table, y, sample_weight)
+            y, weight = read_targets(table, y, sample_weight)
             row, label, share = list_labels(y)
             self._learn_target(label, weight[row] * share)
         target, mass = self._encode_target(label, weight[row] * share)

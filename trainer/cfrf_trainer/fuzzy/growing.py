@@ -18,6 +18,9 @@ from cfrf_trainer.cfuzzy.splitting import Ints, kernel
 #: A smaller gain, in bits, is rounding.
 MIN_GAIN = 1e-12
 
+#: The examples at a node, and the reach of each.
+Run = tuple[NDArray[np.int32], NDArray[np.float32]]
+
 
 class Examples(NamedTuple):
     """Rows of one class each: a row with an uncertain class appears once for each."""
@@ -61,7 +64,7 @@ def list_examples(memberships: NDArray[np.float32], n_sets: Ints, shares: Floats
         sets.append(inside.astype(np.uint16))
         degrees.append(block[rows[example], inside])
     start, target = np.cumsum(np.concatenate(counts)), np.ascontiguousarray(target)
-    return Examples(target, shares.shape[1], n_sets, start, *map(np.concatenate, (sets, degrees)))
+    return Examples(target, shares.shape[1], n_sets, start, np.hstack(sets), np.hstack(degrees))
 
 
 @kernel
@@ -78,19 +81,17 @@ def grow(examples: Examples, weight: Floats, limits: Limits, rng: Generator) -> 
     # Those in front, as many as a node is deep, are the columns that its path has used.
     columns = np.flatnonzero(n_sets > 1)
     table, best_table = np.empty((n_sets.max(), n_classes)), np.empty((n_sets.max(), n_classes))
-    ends = np.empty(n_sets.max(), np.int64)
     n_nodes, pending = 1, [(0, 0, 0, len(who))]
     while pending:
         node, depth, start, stop = pending.pop()
         own = masses[node * n_classes : (node + 1) * n_classes]
         if depth >= limits.max_depth or not _may_split(own, limits):
             continue
+        run = who[start:stop], reach[start:stop]
         best, best_gain = -1, MIN_GAIN * own.sum()
         for place in range(depth, min(depth + limits.n_drawn_columns, len(columns))):
             _swap(columns, place, place + int(rng.random() * (len(columns) - place)))
-            _tally(
-                examples, weight, limits, columns[place], who[start:stop], reach[start:stop], table
-            )
+            _tally(examples, weight, limits, columns[place], run, table)
             gain = total_gain(table[: n_sets[columns[place]]])
             if gain > best_gain:
                 best, best_gain, table, best_table = place, gain, best_table, table
@@ -103,14 +104,14 @@ def grow(examples: Examples, weight: Floats, limits: Limits, rng: Generator) -> 
         column = _with_room(column, n_nodes + n_children)
         first_child = _with_room(first_child, n_nodes + n_children)
         masses = _with_room(masses, (n_nodes + n_children) * n_classes)
-        top = _lay_out(examples, limits, columns[depth], who, reach, start, stop, ends)
-        who, reach = _with_room(who, top), _with_room(reach, top)
-        _pass_down(examples, limits, columns[depth], who, reach, start, stop, ends)
+        starts = _lay_out(examples, limits, columns[depth], run, stop)
+        who, reach = _with_room(who, starts[-1]), _with_room(reach, starts[-1])
+        _pass_down(examples, limits, columns[depth], run, (who, reach), starts)
         for branch in range(n_children):
             column[n_nodes], first_child[n_nodes] = -1, 0
             for label in range(n_classes):
                 masses[n_nodes * n_classes + label] = best_table[branch, label]
-            pending.append((n_nodes, depth + 1, ends[branch - 1] if branch else stop, ends[branch]))
+            pending.append((n_nodes, depth + 1, starts[branch], starts[branch + 1]))
             n_nodes += 1
     by_node = masses[: n_nodes * n_classes].reshape(n_nodes, n_classes)
     return _finish(column[:n_nodes].copy(), first_child[:n_nodes].copy(), by_node, n_sets)
@@ -165,64 +166,41 @@ def _with_room(values: NDArray[Any], length: int) -> NDArray[Any]:
 
 @kernel
 def _tally(
-    examples: Examples,
-    weight: Floats,
-    limits: Limits,
-    column: int,
-    who: NDArray[np.int32],
-    reach: NDArray[np.float32],
-    table: Floats,
+    examples: Examples, weight: Floats, limits: Limits, column: int, run: Run, table: Floats
 ) -> None:
     """Fill `table` with the mass of each class that each fuzzy set of `column` would get."""
     table[: examples.n_sets[column]] = 0
     first = column * len(weight)
-    for i, example in enumerate(who):
+    for i, example in enumerate(run[0]):
         for entry in range(examples.start[first + example], examples.start[first + example + 1]):
-            onward = reach[i] * examples.degrees[entry]
+            onward = run[1][i] * examples.degrees[entry]
             mass = weight[example] * onward * (onward > limits.min_weight)
             table[examples.sets[entry], examples.target[example]] += mass
 
 
 @kernel
-def _lay_out(
-    examples: Examples,
-    limits: Limits,
-    column: int,
-    who: NDArray[np.int32],
-    reach: NDArray[np.float32],
-    start: int,
-    stop: int,
-    cursors: Ints,
-) -> int:
-    """Point `cursors` at a run for each child, from `stop` on, and return where the last ends."""
-    cursors[: examples.n_sets[column]] = 0
+def _lay_out(examples: Examples, limits: Limits, column: int, run: Run, top: int) -> Ints:
+    """Return where each child's run starts if they follow `top`, and where the last one ends."""
+    lengths = np.zeros(1 + examples.n_sets[column], np.int64)
     first = column * len(examples.target)
-    for i in range(start, stop):
-        for entry in range(examples.start[first + who[i]], examples.start[first + who[i] + 1]):
-            cursors[examples.sets[entry]] += reach[i] * examples.degrees[entry] > limits.min_weight
-    for branch in range(examples.n_sets[column]):
-        cursors[branch], stop = stop, stop + cursors[branch]
-    return stop
+    for i, example in enumerate(run[0]):
+        for entry in range(examples.start[first + example], examples.start[first + example + 1]):
+            onward = run[1][i] * examples.degrees[entry]
+            lengths[1 + examples.sets[entry]] += onward > limits.min_weight
+    return top + np.cumsum(lengths)
 
 
 @kernel
 def _pass_down(
-    examples: Examples,
-    limits: Limits,
-    column: int,
-    who: NDArray[np.int32],
-    reach: NDArray[np.float32],
-    start: int,
-    stop: int,
-    cursors: Ints,
+    examples: Examples, limits: Limits, column: int, run: Run, stack: Run, starts: Ints
 ) -> None:
-    """Fill the children's runs, which leaves `cursors` at their ends."""
-    first = column * len(examples.target)
-    for i in range(start, stop):
-        for entry in range(examples.start[first + who[i]], examples.start[first + who[i] + 1]):
-            onward, branch = reach[i] * examples.degrees[entry], examples.sets[entry]
+    """Write each child's run into `stack`."""
+    cursors, first = starts.copy(), column * len(examples.target)
+    for i, example in enumerate(run[0]):
+        for entry in range(examples.start[first + example], examples.start[first + example + 1]):
+            onward, branch = run[1][i] * examples.degrees[entry], examples.sets[entry]
             if onward > limits.min_weight:
-                who[cursors[branch]], reach[cursors[branch]] = who[i], onward
+                stack[0][cursors[branch]], stack[1][cursors[branch]] = example, onward
                 cursors[branch] += 1
 
 
@@ -247,7 +225,7 @@ def vote(examples: Examples, nodes: Nodes, limits: Limits, chosen: Ints) -> Ints
     votes, scores = np.empty(len(chosen), np.int64), np.empty(examples.n_classes)
     for place, example in enumerate(chosen):
         scores[:] = 0
-        pending = [(0, np.float32(1))]
+        pending = [(np.int64(0), np.float32(1))]
         while pending:
             node, reach = pending.pop()
             if nodes.column[node] < 0:

@@ -62,7 +62,8 @@ def by_entropy(values: Floats, masses: Floats, n_sets: int) -> Floats:
     below = np.zeros((len(distinct) + 1, masses.shape[1]))
     np.add.at(below, which + 1, masses)
     np.cumsum(below, axis=0, out=below)
-    cuts_by_span, places = {(0, len(distinct)): _best_cut(below)}, []
+    cuts_by_span = {(0, len(distinct)): _best_cut(below)}
+    places: list[int] = []
     while len(places) < n_sets - 1:
         start, stop = max(cuts_by_span, key=lambda span: cuts_by_span[span][0])
         gain, offset = cuts_by_span.pop((start, stop))
