@@ -16,7 +16,7 @@ from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime import Distribution, FuzzyNumber, FuzzySet, Interval, OneOf, load
 from cfrf_runtime.errors import CfrfError
 from cfrf_runtime.model import predict_encoded
-from cfrf_trainer import CFuzzyForestClassifier, FuzzyForestClassifier
+from cfrf_trainer import CFuzzyForestClassifier, FuzzyForestClassifier, PrunedEnsembleClassifier
 from cfrf_trainer.fuzzy.combinations import COMBINATIONS
 from cfrf_trainer.fuzzy.growing import Limits, grow, list_examples, total_gain
 
@@ -305,3 +305,5 @@ def test_mistakes_are_named(parameters, cell, label, message):
 def test_another_estimator_refuses_an_imprecise_value():
     with pytest.raises(CfrfError, match="Interval"):
         CFuzzyForestClassifier(1).fit([[0], [Interval(1, 2)]], [0, 1])
+    with pytest.raises(CfrfError, match="no uncertain classes"):
+        PrunedEnsembleClassifier(forest()).fit(*imperfect())

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone, is_classifier
 from sklearn.ensemble import BaggingClassifier, BaggingRegressor
+from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -21,6 +22,7 @@ from cfrf_formats.readers.sklearn_trees import count_draws
 from cfrf_formats.source import Rows
 from cfrf_formats.walking import Walker
 from cfrf_runtime.answers import Answers
+from cfrf_runtime.values import Imprecise
 from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor
 from cfrf_trainer.encoding import as_table
 from cfrf_trainer.ensemble.forests import (
@@ -34,14 +36,6 @@ from cfrf_trainer.ensemble.members import EstimatorMembers, Members, TreeMembers
 from cfrf_trainer.ensemble.selection import Choice, Evidence, Plan, check_plan, choose
 from cfrf_trainer.errors import TrainingError, refusing_as
 from cfrf_trainer.parameters import check_values, one_of
-
-_PARAMETER_OF_FIELD = dict(
-    zip(
-        Plan._fields,
-        ("method", "n_members", "accuracy_decile", "distance_decile", "exact_deciles"),
-        strict=True,
-    )
-)
 
 
 class _PrunedEnsemble(ForestEstimator):
@@ -68,38 +62,47 @@ class _PrunedEnsemble(ForestEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit a copy of the ensemble, then choose among its members by their out-of-bag rows."""
-        plan = Plan(*(getattr(self, name) for name in _PARAMETER_OF_FIELD.values()))
-        check_plan(plan, None, TrainingError, _PARAMETER_OF_FIELD)
+        self._forget()
+        plan = Plan(*(getattr(self, name) for name in Plan._fields))
+        check_plan(plan, None, TrainingError)
         voting = getattr(self, "voting", "soft")
         check_values({"voting": voting}, {"voting": one_of("soft", "hard")})
-        seed = int(check_random_state(self.random_state).randint(1 << 31))
+        with refusing_as(TrainingError):
+            seed = int(check_random_state(self.random_state).randint(1 << 31))
         target = self._fit_ensemble(X, y, seed)
-        self.hard_voting_ = voting == "hard"
+        self._votes_hard = voting == "hard"
         forest, draws = self._read_ensemble()
-        self.columns_, self.has_trees_ = forest.columns, bool(forest.trees)
+        self.columns_, self._has_trees = forest.columns, bool(forest.trees)
         members = TreeMembers(forest) if forest.trees else self._other_members()
-        check_plan(plan, len(members), TrainingError, _PARAMETER_OF_FIELD)
+        check_plan(plan, len(members), TrainingError)
 
         rows = self._read_rows(X)
         axes = pick_axes(forest, rows, TrainingError) if plan.uses_distance else None
         evidence = self._gather_evidence(members, replace(forest, axes=axes), rows, target, draws)
         score_learner = partial(self._score_learner, forest, rows, target, seed)
         choice = choose(plan, evidence, np.random.default_rng(seed), score_learner)
-        self.kept_, self.member_scores_, self.centres_ = choice.kept, choice.quality, choice.centres
-        self.plan_, self.axes_ = choice.plan._asdict(), asdict(axes) if axes else None
+        self._centres, self._axes = choice.centres, asdict(axes) if axes else None
+        self.kept_, self.member_scores_ = choice.kept, choice.quality
+        self.plan_ = choice.plan._asdict()
         return self
 
     def to_forest(self) -> Forest:
         """Return the chosen trees. Members of any other kind are refused."""
         check_is_fitted(self)
-        if not self.has_trees_:
+        if not self._has_trees:
             self._refuse_members()
-        return keep_chosen(self._read_ensemble()[0], self._choice(), self._axes())
+        return keep_chosen(self._read_ensemble()[0], self._choice(), self._space())
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "plan_")
 
     def _fit_ensemble(self, X: Any, y: Any, seed: int) -> NDArray[Any]:
         """Return the target, as positions among the classes or as numbers."""
         default = BaggingClassifier if is_classifier(self) else BaggingRegressor
-        ensemble = default(n_estimators=100) if self.estimator is None else clone(self.estimator)
+        with refusing_as(TrainingError):
+            ensemble = clone(
+                default(n_estimators=100) if self.estimator is None else self.estimator
+            )
         if name_of(ensemble) == "FrozenEstimator" or is_classifier(ensemble) != is_classifier(self):
             raise TrainingError(
                 f"{name_of(self)} cannot fit a {name_of(ensemble)}. Give an unfitted bagging "
@@ -112,6 +115,11 @@ class _PrunedEnsemble(ForestEstimator):
         with refusing_as(TrainingError):
             validate_data(self, as_table(X), y, skip_check_array=True)
             y = column_or_1d(y, warn=True)
+            if any(isinstance(label, Imprecise) for label in y):
+                raise TrainingError(
+                    f"{name_of(self)} takes no uncertain classes. Fit the fuzzy forest by itself, "
+                    "and prune it with cfrf.export."
+                )
             self.estimator_ = ensemble.set_params(**dict.fromkeys(unseeded, seed)).fit(X, y)
         if not is_classifier(self):
             return np.asarray(y, np.float64)
@@ -124,18 +132,22 @@ class _PrunedEnsemble(ForestEstimator):
         try:
             source = read_model(ensemble)
         except ExportError as error:
+            if isinstance(ensemble, Pipeline) and hasattr(ensemble[-1], "estimators_samples_"):
+                raise TrainingError(
+                    f"{name_of(self)} takes a Pipeline only if it can be exported. Give it the "
+                    f"{name_of(ensemble[-1])} alone, and make it the Pipeline's last step."
+                ) from None
             if not hasattr(ensemble, "estimators_samples_"):
                 raise TrainingError(
                     f"{name_of(ensemble)} is not a bagging ensemble, and cannot be read as a "
                     f"forest: {error}"
                 ) from None
             columns = number_columns(getattr(self, "feature_names_in_", None), self.n_features_in_)
-            return Forest(columns, (), np.zeros(1), precision="float64"), partial(
-                count_draws, ensemble
-            )
+            empty = Forest(columns, (), np.zeros(1), precision="float64")
+            return empty, partial(count_draws, ensemble)
         check_prunable(source.forest, source.description, TrainingError)
         forest = (
-            replace(unfold_lead(source.forest), vote=True) if self.hard_voting_ else source.forest
+            replace(unfold_lead(source.forest), vote=True) if self._votes_hard else source.forest
         )
         return forest, source.count_draws
 
@@ -167,19 +179,19 @@ class _PrunedEnsemble(ForestEstimator):
             ) from None
 
     def _other_members(self) -> Members:
-        return EstimatorMembers(self.estimator_, self.hard_voting_)
+        return EstimatorMembers(self.estimator_, self._votes_hard)
 
     def _choice(self) -> Choice:
-        return Choice(Plan(**self.plan_), self.kept_, self.member_scores_, self.centres_)
+        return Choice(Plan(**self.plan_), self.kept_, self.member_scores_, self._centres)
 
-    def _axes(self) -> Axes | None:
-        return None if self.axes_ is None else Axes(**self.axes_)
+    def _space(self) -> Axes | None:
+        return None if self._axes is None else Axes(**self._axes)
 
     def _answer(self, X: Any) -> Answers:
         check_is_fitted(self)
-        if self.has_trees_:
+        if self._has_trees:
             return super()._answer(X)
-        rows, choice, axes = self._read_rows(X), self._choice(), self._axes()
+        rows, choice, axes = self._read_rows(X), self._choice(), self._space()
         voters = choice.find_voters(len(rows), axes.project(rows, "float64") if axes else None)
         return self._other_members().answer(rows, voters, choice.is_median)
 
