@@ -39,7 +39,7 @@ _FLAGS = {
     "n_members": "--trees",
     "accuracy_decile": "--accuracy-decile",
     "distance_decile": "--distance-decile",
-    "exact": "--exact-deciles",
+    "exact_deciles": "--exact-deciles",
 }
 
 
@@ -135,7 +135,7 @@ def _check_without_out_of_bag(
     cause, remedy = (
         ("the model keeps no record of a bootstrap", "Fit it with bootstrap=True")
         if source.count_draws is None
-        else (f"{name} is not the model's training set, in order", "Give exactly those rows")
+        else (f"{name} does not prove to be the training set, in order", "Give exactly those rows")
     )
     if plan.uses_distance:
         raise ExportError(

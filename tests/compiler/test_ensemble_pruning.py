@@ -137,7 +137,7 @@ def test_a_c_fuzzy_forest_is_pruned_by_its_own_bootstrap(export, settings, tmp_p
 
 
 def test_other_rows_are_used_as_they_are_with_a_warning(forest, export):
-    with pytest.warns(UserWarning, match="X is not the model's training set, in order"):
+    with pytest.warns(UserWarning, match="X does not prove to be the training set"):
         assert export(forest, X=X_new[:400], y=y_new[:400], method="ap", trees=3).n_trees == 3
 
 

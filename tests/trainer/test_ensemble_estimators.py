@@ -11,11 +11,13 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     RandomForestClassifier,
 )
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import train_test_split
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -81,7 +83,7 @@ def test_every_method_regresses(method, learner):
     pruned = PrunedEnsembleRegressor(bagging, method=method, random_state=0).fit(X[:100], y[:100])
     each = np.array([pruned.estimator_.estimators_[k].predict(X[100:]) for k in pruned.kept_])
     predicted = pruned.predict(X[100:])
-    if pruned.centres_ is None:
+    if pruned.plan_["distance_decile"] in (None, 10):
         combine = np.median if method == "bragging" else np.mean
         np.testing.assert_allclose(predicted, combine(each, axis=0), atol=1e-3)
     assert np.all((each.min(axis=0) - 1e-3 <= predicted) & (predicted <= each.max(axis=0) + 1e-3))
@@ -113,9 +115,25 @@ def test_exporting_other_members_is_refused_by_name(tmp_path):
         (ExtraTreesClassifier(3), {}, "Set bootstrap=True"),
         (GradientBoostingClassifier(n_estimators=2), {}, "as boosted trees do"),
         (GaussianNB(), {}, "GaussianNB is not a bagging ensemble"),
+        (make_pipeline(StandardScaler(), BaggingClassifier(GaussianNB())), {}, "last step"),
+        ("forest", {}, "does not seem to be a scikit-learn estimator"),
         (BaggingRegressor(), {}, "cannot fit a BaggingRegressor"),
     ],
 )
 def test_refusals(estimator, settings, message):
     with pytest.raises(ValueError, match=message):
         PrunedEnsembleClassifier(estimator, **settings).fit(X, y)
+
+
+def test_a_refit_that_fails_leaves_no_mix_of_two_models():
+    pruned = PrunedEnsembleClassifier(RandomForestClassifier(6), n_members=5).fit(X, y)
+    with pytest.raises(ValueError, match="bootstrap"):
+        pruned.set_params(estimator=ExtraTreesClassifier(9)).fit(X, y[::-1])
+    with pytest.raises(NotFittedError):
+        pruned.predict(X)
+
+
+def test_the_plan_that_was_found_can_be_set_as_parameters():
+    pruned = PrunedEnsembleClassifier(RandomForestClassifier(8), method="ap", random_state=0)
+    kept = pruned.fit(X, y).kept_
+    assert pruned.set_params(**pruned.plan_).fit(X, y).kept_.tolist() == kept.tolist()

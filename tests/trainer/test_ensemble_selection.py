@@ -83,7 +83,7 @@ ACCURACIES = (0.6, 0.7, 0.7, 0.8, 0.9, 0.5)
         (Plan("dp", None, None, 5), [0, 1, 5]),
         (Plan("ap+dp", None, 5, 5), [1, 4]),
         (Plan("dp+ap", None, 5, 5), [0, 1]),
-        (Plan("ap", None, 5, exact=True), [1, 3, 4]),
+        (Plan("ap", None, 5, exact_deciles=True), [1, 3, 4]),
         (Plan("ap", 2), [3, 4]),
         (Plan("ap+dp", None, 0, 10), [0, 1, 2, 3, 4, 5]),
         (Plan("dp+ap", None, 9, 1), [0]),

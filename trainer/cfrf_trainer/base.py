@@ -75,11 +75,16 @@ class ForestEstimator(BaseEstimator, ABC):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _forget(self, *private: str) -> None:
+        """Drop the fitted attributes, so that a fit that fails leaves no mix of two models."""
+        for name in [name for name in vars(self) if name in private or name.endswith("_")]:
+            delattr(self, name)
+
     def _read_training(self, X: Any, y: Any, sample_weight: Any = None) -> Samples:
         with refusing_as(TrainingError):
             table = as_table(X)
             validate_data(self, table, y, skip_check_array=True)
-            y, weight = _read_targets(table, y, sample_weight)
+            y, weight = read_targets(table, y, sample_weight)
             self._learn_target(y, weight)
         self.columns_, rows = learn_columns(table, getattr(self, "feature_names_in_", None))
         return Samples(rows, *self._encode_target(y, weight))
@@ -88,7 +93,7 @@ class ForestEstimator(BaseEstimator, ABC):
         """Encode further labelled rows, such as a pruning set, as the training rows were."""
         rows = self._read_rows(X)
         with refusing_as(TrainingError):
-            return Samples(rows, *self._encode_target(*_read_targets(rows, y, sample_weight)))
+            return Samples(rows, *self._encode_target(*read_targets(rows, y, sample_weight)))
 
     def _read_pruning_set(self, given: Any) -> Samples:
         if not isinstance(given, tuple | list) or len(given) not in (2, 3):
@@ -173,9 +178,10 @@ class ForestRegressor(RegressorMixin, ForestEstimator):
         return target, weight
 
 
-def _read_targets(
+def read_targets(
     table: Any, y: Any, sample_weight: Any
 ) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """Return a target and a weight for each row of `table`."""
     # Asked before y becomes an array, which would turn a NaN among text into "nan".
     missing = np.flatnonzero(pd.isna(np.asarray(y, object) if isinstance(y, list) else y))
     # scikit-learn would turn pandas' nullable integers and booleans into floats.

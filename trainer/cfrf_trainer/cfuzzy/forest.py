@@ -106,8 +106,13 @@ class CFuzzyForest(CFuzzyEstimator):
         return super()._check_parameters()
 
     def _combine(
-        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+        self,
+        training: TrainingSet,
+        members: list[Member],
+        is_pruned_on_x: bool,
+        rng: np.random.Generator,
     ) -> None:
+        self.oob_is_optimistic_ = is_pruned_on_x or self.owa is not None
         self._weights = np.ones(len(members))
         if self.tree_weighting:
             self._weights = self._weigh_members(training, members)
@@ -154,6 +159,12 @@ class CFuzzyForest(CFuzzyEstimator):
             warnings.warn(
                 f"{n_unscored:,} row(s) are in every tree's bag, and oob_score_ leaves them out. "
                 "Grow more trees to score them all.",
+                stacklevel=4,
+            )
+        if self.oob_is_optimistic_:
+            warnings.warn(
+                "oob_score_ is too good, since the out-of-bag rows also pruned the trees or set "
+                "their OWA weights. Score the forest on other rows.",
                 stacklevel=4,
             )
         if is_classifier(self):

@@ -48,7 +48,7 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         `pruning_set` is `(X, y)` or `(X, y, sample_weight)`, and overrides `pruning_rows`.
         `progress` is called with how many trees are done, and how many there will be.
         """
-        self._forget()
+        self._forget("_members")
         pruner = self._check_parameters()
         samples = self._read_training(X, y, sample_weight)
         with refusing_as(TrainingError):
@@ -59,34 +59,34 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         n_classes = len(self.classes_) if is_classifier(self) else 0
         training = TrainingSet(self, self.columns_, samples, self._growing, n_classes)
         members = self._grow(training, pruner, held, progress or (lambda done, total: None))
-        kernel, sharpness = blend_of(self)
-        self._space = vars(training.axes), training.precision, int(kernel), sharpness
-        self._scale = training.offset, training.unit
-        self._combine(training, members, rng)
+        kernel, self._sharpness = blend_of(self)
+        self._axes, self._precision = vars(training.axes), training.precision
+        self._kernel, self._offset, self._unit = int(kernel), training.offset, training.unit
+        is_pruned_on_x = pruner is not None and pruner.needs_pruning_set and pruning_set is None
+        self._combine(training, members, is_pruned_on_x, rng)
         return self
 
     def to_forest(self) -> Forest:
         """Return the fitted model in the form that cfrf's passes and writers take."""
         check_is_fitted(self)
-        axes, precision, kernel, sharpness = self._space
         return self._make_forest(
             (
                 to_tree(member, self._exported_values(member), float(weight))
                 for member, weight in zip(self._members, self._weights, strict=True)
             ),
             link=Link.NORMALISE if is_classifier(self) else Link.IDENTITY,
-            precision=precision,
+            precision=self._precision,
             average=True,
-            axes=Axes(**axes) if len(axes["column"]) else None,
-            kernel=Kernel(kernel),
-            sharpness=sharpness,
+            axes=Axes(**self._axes) if len(self._axes["column"]) else None,
+            kernel=Kernel(self._kernel),
+            sharpness=self._sharpness,
         )
 
     @property
     def feature_importances_(self) -> Floats:
         """Each column's share of the fall in impurity, or zeros if no split lowers it."""
         check_is_fitted(self)
-        column = self._space[0]["column"]
+        column = self._axes["column"]
         by_axis = sum(
             weight * _normalise(axis_importances(member, len(column)))
             for member, weight in zip(self._members, self._weights, strict=True)
@@ -110,18 +110,16 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         return map(work, inputs)
 
     def _combine(
-        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+        self,
+        training: TrainingSet,
+        members: list[Member],
+        is_pruned_on_x: bool,
+        rng: np.random.Generator,
     ) -> None:
         self._weights, self._members = np.ones(len(members)), members
 
     def _exported_values(self, member: Member) -> Floats:
-        offset, unit = self._scale
-        return offset + unit * np.concatenate([nodes.value for nodes in member])
-
-    def _forget(self) -> None:
-        """A fit that fails must not leave new columns beside old trees."""
-        for name in [name for name in vars(self) if name == "_members" or name.endswith("_")]:
-            delattr(self, name)
+        return self._offset + self._unit * np.concatenate([nodes.value for nodes in member])
 
     def _check_parameters(self) -> Pruner | None:
         check_values(self.get_params(deep=False), TREE_RULES)

@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from cfrf_runtime.columns import unnamed_columns
-from cfrf_trainer.base import ForestClassifier, ForestRegressor, Samples, _read_targets
+from cfrf_trainer.base import ForestClassifier, ForestRegressor, Samples, read_targets
 from cfrf_trainer.classical.binary import grow_by_levels
 from cfrf_trainer.classical.chaid import MostSignificant
 from cfrf_trainer.classical.disk import Scratch
@@ -139,7 +139,7 @@ class SPRINTClassifier(ClassicalClassifier):
         with refusing_as(TrainingError):
             validate_data(self, X, y, skip_check_array=True)
             ones = np.broadcast_to(1.0, len(X))
-            y, weight = _read_targets(X, y, ones if sample_weight is None else sample_weight)
+            y, weight = read_targets(X, y, ones if sample_weight is None else sample_weight)
             self._learn_target_by_blocks(y, weight)
         self.columns_ = unnamed_columns(X.shape[1])
         self._check_range(X)

@@ -77,6 +77,6 @@ def keep_chosen(forest: Forest, choice: Choice, axes: Axes | None) -> Forest:
         distance_decile=plan.distance_decile or 10,
         quality=choice.quality if accuracy_is_second else None,
         quality_decile=(plan.accuracy_decile or 0) if accuracy_is_second else 0,
-        exact=plan.exact,
+        exact=plan.exact_deciles,
     )
     return replace(forest, selection=selection, axes=axes)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf_trainer.parameters import FLAG, one_of, or_none, whole
+from cfrf_trainer.parameters import FLAG, one_of, whole
 
 Mask = NDArray[np.bool_]
 
@@ -24,7 +24,7 @@ METHODS_OF_SETTING = {
     "n_members": ("club", "club-random", "ap", "ap+dp"),
     "accuracy_decile": ("ap", "ap+dp", "dp+ap"),
     "distance_decile": ("dp", "ap+dp", "dp+ap"),
-    "exact": ("ap", "dp", "ap+dp", "dp+ap"),
+    "exact_deciles": ("ap", "dp", "ap+dp", "dp+ap"),
 }
 SEARCH_FOLDS = 4
 MAX_SEARCH_ROWS = 4000
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
     accuracy_decile: int | None = None
     distance_decile: int | None = None
     #: Ties do not add members to a decile.
-    exact: bool = False
+    exact_deciles: bool = False
 
     @property
     def uses_distance(self) -> bool:
@@ -85,18 +85,24 @@ class Choice(NamedTuple):
 
 
 def check_plan(
-    plan: Plan, n_members: int | None, error: type[Exception], names: Mapping[str, str]
+    plan: Plan,
+    n_members: int | None,
+    error: type[Exception],
+    flags: Mapping[str, str] | None = None,
 ) -> None:
     """Refuse a plan that cannot be met, or has a setting that would do nothing.
 
-    `names` says what the user calls each field.
+    `flags` says what the user calls each field, if not by its name.
     """
-    rules = [one_of(*METHODS), *map(or_none, (whole(1), whole(0, 9), whole(1, 10))), FLAG]
+    names = flags or {field: field for field in Plan._fields}
+    rules = [one_of(*METHODS), whole(1), whole(0, 9), whole(1, 10), FLAG]
     for (field, value), rule in zip(plan._asdict().items(), rules, strict=True):
+        if field != "method" and value is Plan._field_defaults[field]:
+            continue
         if not rule.allows(value):
             raise error(f"{names[field]} is {value!r}. It must be {rule.description}.")
         methods = METHODS_OF_SETTING.get(field, METHODS)
-        if value is not None and value is not False and plan.method not in methods:
+        if plan.method not in methods:
             raise error(
                 f"{names[field]} has no bearing on the method {plan.method}. Leave it out, or set "
                 f"{names['method']} to one of {', '.join(methods)}."
@@ -183,9 +189,9 @@ def _apply(plan: Plan, quality: NDArray[np.float64], distances: NDArray[Any] | N
             alive = _as_mask(keep_best(quality, plan.n_members), len(quality))
         elif stage == "ap":
             tenths = 10 - (plan.accuracy_decile or 0)
-            alive = _keep_lowest(-quality[:, None], alive, tenths, plan.exact)
+            alive = _keep_lowest(-quality[:, None], alive, tenths, plan.exact_deciles)
         elif distances is not None:
-            alive = _keep_lowest(distances, alive, plan.distance_decile or 10, plan.exact)
+            alive = _keep_lowest(distances, alive, plan.distance_decile or 10, plan.exact_deciles)
     return alive
 
 
