@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -30,3 +31,12 @@ def test_no_package_imports_a_later_one(position):
 def test_the_runtime_needs_only_numpy_and_msgpack():
     outside = imported_by(PACKAGES[0]) - sys.stdlib_module_names
     assert outside == {"cfrf_runtime", "msgpack", "numpy"}
+
+
+@pytest.mark.parametrize("folder", PACKAGES[2:])
+def test_type_checkers_see_the_names_that_a_package_offers(folder):
+    package = import_module(Path(folder).name)
+    nodes = ast.walk(ast.parse((ROOT / folder / "__init__.py").read_text("utf-8")))
+    declared = [node.asname for node in nodes if isinstance(node, ast.alias) and node.asname]
+    assert sorted(declared) == package.__all__
+    assert all(hasattr(package, name) and name in dir(package) for name in declared)
