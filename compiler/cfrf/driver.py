@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
@@ -124,13 +125,19 @@ def _shrink(source: Source, request: Request) -> Shrunk | None:
     return prune_ensemble(source, request) if request.prunes_ensemble else None
 
 
-def _score(source: Source, shrunk: Shrunk | None, request: Request) -> tuple[Score | None, Any]:
+def _score(
+    source: Source, shrunk: Shrunk | None, request: Request
+) -> tuple[Score | None, str | None]:
     if shrunk:
         return shrunk.comparison.after.score, shrunk.comparison.scored_on
     if request.valid is None or request.valid.target is None:
+        if request.metric:
+            warnings.warn(
+                f"there are no rows to measure {request.metric} on. A lossless export is scored "
+                "only on --valid, with a --target.",
+                stacklevel=4,
+            )
         return None, None
-    held, metric = (
-        hold_out(source, None, request.valid, 0),
-        pick_metric(request.metric, source.forest),
-    )
+    held = hold_out(source, None, request.valid, request.seed)
+    metric = pick_metric(request.metric, source.forest)
     return metric.score(held.scored.target, held.source_answers, request.seed), held.basis

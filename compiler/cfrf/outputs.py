@@ -91,9 +91,12 @@ def format_of(path: Path) -> Format:
 def check_destination(out: Path, inputs: Sequence[Path | None], report: Path | None = None) -> None:
     """Refuse, before any work is done, a name of no known format or one that an input has."""
     format_of(out)
-    if report and report.resolve() == out.resolve():
-        raise ExportError(f"the model and the report cannot both be {out}. Name another --report.")
-    for written, flag in ((out, "-o"), (report, "--report")):
+    outs = [out, out.with_suffix(".h")] if out.suffix.lower() == ".c" else [out]
+    if report and report.resolve() in [each.resolve() for each in outs]:
+        raise ExportError(
+            f"the model and the report cannot both be {report}. Name another --report."
+        )
+    for written, flag in [*((each, "-o") for each in outs), (report, "--report")]:
         for path in inputs:
             if path and written and path.exists() and written.exists() and written.samefile(path):
                 raise ExportError(

@@ -93,7 +93,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """Return plain values that JSON can hold: an undefined number is None."""
-        return asdict(self, dict_factory=lambda pairs: {k: _defined(v) for k, v in pairs})
+        return asdict(self, dict_factory=lambda pairs: {k: _as_json(v) for k, v in pairs})
 
     def __str__(self) -> str:
         facts = (f"  {label:<9}{text}" for label, text in self.list_facts())
@@ -154,7 +154,9 @@ def format_bytes(count: int) -> str:
     return f"{count / 1e3:.1f} kB" if count < 999_950 else f"{count / 1e6:,.1f} MB"
 
 
-def _defined(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -34,3 +34,5 @@ class Source:
     count_draws: Callable[[], NDArray[np.int32]] | None = None
     #: The original adds up its trees in float32, so its own rounding grows with their number.
     sums_in_float32: bool = False
+    #: The rows that a tree never drew have shaped it all the same, as a pruning set does.
+    oob_is_optimistic: bool = False

@@ -1,6 +1,9 @@
 import json
+import re
 import subprocess
 import sys
+from dataclasses import fields, is_dataclass
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -14,6 +17,7 @@ from sklearn.model_selection import train_test_split
 import cfrf
 import cfrf_runtime
 from cfrf.commands.export import main
+from cfrf_formats.work import Work
 
 
 @pytest.fixture(scope="module")
@@ -131,3 +135,37 @@ def test_a_mistake_changes_no_file(folder, arguments, message):
 def test_importing_the_package_or_the_command_loads_nothing_heavy():
     code = "import sys, cfrf.commands.export; print({'numpy', 'sklearn'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("-o m.c --report m.h", "cannot both be m.h"),
+        ("--data - --valid -", "Standard input holds one table"),
+        ("--trees 0", "--trees is 0. It must be a whole number of at least 1."),
+    ],
+)
+def test_flags_that_cannot_be_met_write_nothing(folder, arguments, message):
+    before = set(folder.iterdir())
+    assert message in run(f"model.pkl {arguments}").stderr
+    assert set(folder.iterdir()) == before
+
+
+def test_a_metric_with_nothing_to_score_says_so(wine, tmp_path):
+    with pytest.warns(UserWarning, match="no rows to measure auc on"):
+        assert cfrf.export(wine[0], tmp_path / "m.cfrf", metric="auc").score is None
+
+
+def test_the_dict_is_what_json_gives_back(wine, tmp_path):
+    model, X, y, *_ = wine
+    found = cfrf.export(model, tmp_path / "m.cfrf", X=X, y=y, trees=1).to_dict()
+    assert found == json.loads(json.dumps(found, allow_nan=False))
+
+
+def test_every_key_of_the_report_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text("utf-8")
+    homes = ("cfrf.report", "cfrf.verify", "cfrf.shrink.findings")
+    found = (kind for home in homes for kind in vars(sys.modules[home]).values())
+    parts = {k for k in found if is_dataclass(k) and k.__name__ not in ("Forest", "Source")}
+    keys = {field.name for part in parts for field in fields(part)} | set(Work._fields)
+    assert keys - set(re.findall(r"`(\w+)`", page.partition("## The report as data")[2])) == set()

@@ -13,9 +13,10 @@ from sklearn.ensemble import (
 from cfrf.data import Data
 from cfrf.scoring.holdout import hold_out
 from cfrf.scoring.metrics import METRICS
-from cfrf.scoring.provenance import appears_seen, find_out_of_bag
+from cfrf.scoring.provenance import appears_seen, find_out_of_bag, shares_rows
 from cfrf_formats.readers.models import read_model
 from cfrf_runtime.answers import Answers
+from cfrf_trainer import CFuzzyForestClassifier
 
 X, y = make_classification(900, 8, n_informative=4, n_classes=3, flip_y=0.1, random_state=0)
 TRAIN, NEW = Data("train", X[:600], y[:600]), Data("new", X[600:], y[600:])
@@ -124,3 +125,39 @@ def test_without_a_target_the_source_supplies_it():
     model = RandomForestRegressor(3, random_state=0).fit(X[:100], y[:100])
     held = hold_out(read_model(model), Data("new", X[100:]), None, seed=0)
     np.testing.assert_array_equal(held.fit.target, model.predict(held.fit.rows))
+
+
+def test_valid_rows_that_the_choices_rest_on_are_owned_up_to(forest):
+    with pytest.warns(UserWarning, match="new repeats rows of new"):
+        assert "overlap new" in hold_out(read_model(forest), NEW, NEW, seed=0).basis
+
+
+@pytest.mark.parametrize("n_values", [2, 5, 10, 1000])
+def test_rows_that_recur_by_chance_are_not_an_overlap(n_values):
+    rows = Data("all", np.random.default_rng(0).integers(n_values, size=(800, 3)).astype(float))
+    data = rows.take(np.arange(600))
+    assert not shares_rows(data, rows.take(np.arange(600, 800)))
+    assert shares_rows(data, rows.take(np.arange(500, 700))) == (n_values >= 10)
+
+
+@pytest.mark.parametrize("pruning_rows", ["oob", 0.25])
+def test_a_forest_pruned_on_its_out_of_bag_rows_warns_of_their_score(pruning_rows):
+    model = CFuzzyForestClassifier(12, pruning="rep", pruning_rows=pruning_rows, oob_score=True)
+    with pytest.warns(UserWarning, match="oob_score_ is too good|every tree's bag"):
+        source = read_model(fitted(model))
+    with pytest.warns(UserWarning, match="pruned or tuned on its out-of-bag rows"):
+        assert "tuned on those" in hold_out(source, TRAIN, None, seed=0).basis
+    model.set_params(oob_score=False).fit(X[:600], y[:600], pruning_set=(X[600:], y[600:]))
+    assert not model.oob_is_optimistic_
+
+
+def test_rows_of_unknown_origin_carry_a_caveat(forest):
+    source = read_model(forest)
+    assert "too good if" in hold_out(source, NEW, None, seed=0).basis
+    assert hold_out(source, None, NEW, seed=0).basis == "the 300 rows of new"
+
+
+def test_only_the_rows_that_were_scored_are_counted():
+    held = hold_out(read_model(fitted(RandomForestClassifier(2))), TRAIN, None, seed=0)
+    assert len(held.scored.rows) < 120
+    assert held.basis.startswith(f"{len(held.scored.rows)} random rows")

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from cfrf.commands.console import Command
 from cfrf.commands.progress import progress_bar
 from cfrf.commands.table_options import read_data, table_options
-
-if TYPE_CHECKING:
-    pass
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
@@ -22,7 +19,11 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.command(cls=Command)
 @click.argument("model", type=_FILE)
 @click.option(
-    "-o", "--out", type=_FILE, help="A .cfrf, .onnx or .c file.  [default: .cfrf, beside MODEL]"
+    "-o",
+    "--output",
+    "out",
+    type=_FILE,
+    help="A .cfrf, .onnx or .c file.  [default: .cfrf, beside MODEL]",
 )
 @click.option("--data", type=_TABLE, help="Rows to check and choose on; best, the training rows.")
 @click.option("--target", metavar="COLUMN", help="The column of --data and --valid to predict.")
@@ -83,6 +84,8 @@ def main(
 
     if target is not None and not (data or valid):
         raise click.UsageError("--target names a column of --data or --valid. Give one of them.")
+    if data == valid == Path("-"):
+        raise click.UsageError("Standard input holds one table. Give --data or --valid a file.")
     out = out or _beside(model)
     check_destination(out, [model, data, valid], settings["report"])
     with progress_bar() as progress:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cfrf.data import Data
-from cfrf.scoring.provenance import appears_seen, find_out_of_bag
+from cfrf.scoring.provenance import appears_seen, find_out_of_bag, shares_rows
 from cfrf_formats.errors import ExportError
 from cfrf_formats.source import Rows, Source
 from cfrf_runtime.answers import Answers
@@ -50,33 +50,62 @@ class Holdout:
 
 def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -> Holdout:
     """Score on `valid` if there is one, and else on a random share of `data`."""
-    if valid is not None:
-        scored = _examine(source, valid)
-        basis = f"the {len(valid.rows):,} rows of {valid.name}"
-        fit = scored.take(np.arange(0)) if data is None else _examine(source, data)
-    else:
-        assert data is not None
-        fit, scored = _split(source, _examine(source, data), data.name, seed)
-        basis = f"{len(scored.rows):,} random rows of {data.name} that were kept out of all choices"
-
     origin = valid or data
     assert origin is not None
+    if valid is None:
+        fit, scored = _split(source, _examine(source, origin), origin.name, seed)
+    else:
+        scored = _examine(source, valid)
+        fit = scored.take(np.arange(0)) if data is None else _examine(source, data)
+    scored = _keep_answerable(scored)
+
+    count = f"{len(scored.rows):,}"
+    if valid is None:
+        basis = f"{count} random rows of {origin.name} that were kept out of all choices"
+    else:
+        basis = f"{'the ' * (len(scored.rows) == len(valid.rows))}{count} rows of {valid.name}"
     if origin.target is None:
         basis += ", against the source's predictions"
+    if data and valid and shares_rows(data, valid):
+        _warn_of_flattery(f"{valid.name} repeats rows of {data.name}, which the choices rest on")
+        basis += f", which overlap {data.name}"
+    basis += _describe_exposure(source, scored, origin, is_valid=valid is not None)
+    return Holdout(fit, scored, _answer(source, scored), basis)
+
+
+def _keep_answerable(scored: Part) -> Part:
+    """Leave out the rows that every tree drew, which have no out-of-bag answer, unless all are."""
+    if scored.out_of_bag is None or not scored.out_of_bag.any():
+        return replace(scored, out_of_bag=None)
+    return scored.take(np.flatnonzero(scored.out_of_bag.any(axis=0)))
+
+
+def _answer(source: Source, scored: Part) -> Answers:
+    if scored.out_of_bag is None:
+        return source.predict(scored.rows)
+    return TreeMembers(source.forest).answer(scored.rows, scored.out_of_bag, source.forest.median)
+
+
+def _describe_exposure(source: Source, scored: Part, origin: Data, is_valid: bool) -> str:
+    """Say what the source knows of the scored rows, and warn if that flatters it."""
+    if scored.out_of_bag is not None and source.oob_is_optimistic:
+        _warn_of_flattery("the model was pruned or tuned on its out-of-bag rows")
+        return "; the source by its out-of-bag votes, though it was tuned on those"
     if scored.out_of_bag is not None:
-        scored = scored.take(np.flatnonzero(scored.out_of_bag.any(axis=0)))
-        assert scored.out_of_bag is not None
-        members = TreeMembers(source.forest)
-        answers = members.answer(scored.rows, scored.out_of_bag, source.forest.median)
-        return Holdout(fit, scored, answers, f"{basis}; the source by its out-of-bag votes")
+        return "; the source by its out-of-bag votes"
     if scored.is_seen:
-        warnings.warn(
-            f"the model appears to have been trained on the rows of {origin.name}, so scores on "
-            "them are too good. For honest ones, give rows that it never saw with --valid.",
-            stacklevel=2,
-        )
-        basis += ", which the source appears to have seen"
-    return Holdout(fit, scored, source.predict(scored.rows), basis)
+        _warn_of_flattery(f"the model appears to have been trained on the rows of {origin.name}")
+        return ", which the source appears to have seen"
+    # Training rows can pass unnoticed, and only --valid is a promise that these are not.
+    is_doubtful = not is_valid and origin.target is not None
+    return "; too good if the source was trained on them" if is_doubtful else ""
+
+
+def _warn_of_flattery(cause: str) -> None:
+    warnings.warn(
+        f"{cause}, so scores on them are too good. For honest ones, give fresh rows with --valid.",
+        stacklevel=3,
+    )
 
 
 def _examine(source: Source, data: Data) -> Part:

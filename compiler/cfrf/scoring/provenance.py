@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,6 +25,8 @@ MAX_MISPLACED = 0.005
 MAX_MISPLACED_AT_ROOT = 1e-5
 #: Standard errors by which trees must do better on the rows that they drew.
 MIN_IN_BAG_ADVANTAGE = 5.0
+#: The share of one table that may recur in another, beyond what chance explains.
+MAX_SHARED = 0.05
 
 
 def find_out_of_bag(source: Source, data: Data) -> NDArray[np.bool_] | None:
@@ -92,6 +96,19 @@ def _favours_drawn_rows(forest: Forest, data: Data, in_bag: NDArray[np.bool_]) -
     surplus = products - np.abs(errors) * products.sum() / np.abs(errors).sum() / 2
     stretches = np.array_split(surplus, N_STRETCHES, axis=1)
     return all(part.sum() >= -MIN_IN_BAG_ADVANTAGE * np.linalg.norm(part) for part in stretches)
+
+
+def shares_rows(data: Data, other: Data) -> bool:
+    """Whether `other` repeats rows of `data` more often than those repeat one another."""
+    counts = Counter(map(_fingerprint, data.rows))
+    by_chance = sum(count for count in counts.values() if count > 1) / len(data.rows)
+    noise = np.sqrt(by_chance * (1 - by_chance) * (2 / len(data.rows) + 1 / len(other.rows)))
+    shared = np.mean([_fingerprint(row) in counts for row in other.rows])
+    return bool(shared > by_chance + 3 * noise + MAX_SHARED)
+
+
+def _fingerprint(row: NDArray[np.float64]) -> int:
+    return hash(row.tobytes())
 
 
 def appears_seen(source: Source, data: Data) -> bool:

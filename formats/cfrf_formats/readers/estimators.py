@@ -66,4 +66,5 @@ def _read_own(model: Any) -> Reading:
     require_fitted(model)
     has_draws = getattr(model, "bootstrap", True) and hasattr(model, "estimators_samples_")
     draws = partial(count_draws, model) if has_draws else None
-    return Reading(model.to_forest(), count_draws=draws)
+    is_optimistic = getattr(model, "oob_is_optimistic_", False)
+    return Reading(model.to_forest(), count_draws=draws, oob_is_optimistic=is_optimistic)

@@ -154,6 +154,7 @@ def _read(model: Any) -> Source:
         find and quietly()(lambda tree, rows: find(tree, features(rows))),
         reading.count_draws,
         reading.sums_in_float32,
+        reading.oob_is_optimistic,
     )
     source.predict(np.array([[each.ordinary for each in inputs]]))  # so as to fail here, if at all
     return source

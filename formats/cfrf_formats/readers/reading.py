@@ -37,6 +37,7 @@ class Reading:
     pandas_categories: frozenset[int] = frozenset()
     #: For a model that does not answer as a scikit-learn estimator does.
     predict: Callable[[Any], Answers] | None = None
+    oob_is_optimistic: bool = False
 
 
 @contextmanager
