@@ -159,9 +159,7 @@ def test_the_training_rows_are_recognised_in_their_own_order_only():
     arguments = "model.pkl", "--data", "data.csv", "--target", "kind", "--method", "dp"
     run(export, *arguments)
     table.assign(kind=y).iloc[np.r_[:140, 149:139:-1]].to_csv("data.csv", index=False)
-    assert "not the model's training set" in " ".join(
-        run(export, *arguments, status=1).stderr.split()
-    )
+    assert "training set, in order" in " ".join(run(export, *arguments, status=1).stderr.split())
 
 
 def test_a_budget_is_met():
