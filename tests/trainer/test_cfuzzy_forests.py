@@ -97,6 +97,7 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize(("make", "data", "parameters"), VARIANTS)
+@pytest.mark.filterwarnings("ignore:oob_score_ is too good")
 def test_training_the_runtime_and_a_plain_walker_agree(make, data, parameters):
     rows = data[0]
     model = make(3, oob_score=True, **parameters).fit(*data)
@@ -136,6 +137,7 @@ def test_a_tree_is_grown_on_the_rows_it_drew_and_weighed_on_the_others():
 @pytest.mark.parametrize(
     ("scope", "counts"), [("forest", [1]), ("tree", [2, 3]), ("node", range(4, 19))]
 )
+@pytest.mark.filterwarnings("ignore:oob_score_ is too good")
 def test_owa_lowers_the_out_of_bag_error(scope, counts):
     plain = regressor(3, max_splits=6, oob_score=True).fit(*VALUES)
     model = regressor(3, max_splits=6, oob_score=True, owa=scope).fit(*VALUES)
@@ -260,6 +262,7 @@ def test_targets_and_weights_may_have_any_scale(unit):
     ],
     ids=["one row", "equal rows", "more clusters than rows"],
 )
+@pytest.mark.filterwarnings("ignore:oob_score_ is too good")
 def test_rows_that_cannot_be_split_give_a_model_and_a_reason(
     rows, y, n_clusters, cause, parameters
 ):
