@@ -65,6 +65,8 @@ class Run:
     def __init__(self, folder: Path, name: str, seed: int) -> None:
         self.name, self.seed, self.is_regression = name, seed, name in REGRESSION
         self.X, self.X_test, self.y, self.y_test = split_set(folder, name, seed)
+        for table in (self.X, self.X_test):  # LightGBM refuses brackets in a name
+            table.columns = table.columns.str.replace("[", "<")
 
     def fit(self, estimator: Any) -> Any:
         if self.X.select_dtypes(exclude="number").shape[1]:
