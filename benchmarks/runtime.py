@@ -21,7 +21,13 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 import cfrf
 import cfrf_runtime
 
-FORESTS = [("magic", 16, 8), ("magic", 100, 8), ("magic", 100, None), ("satimage", 100, None), ("letter", 100, None)]  # fmt: skip
+FORESTS = [
+    ("magic", 16, 8),
+    ("magic", 100, 8),
+    ("magic", 100, None),
+    ("satimage", 100, None),
+    ("letter", 100, None),
+]
 REGRESSION_SETS = ["california-housing", "power-plant"]
 ONE_ROW_CALLS = 1500
 

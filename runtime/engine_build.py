@@ -24,5 +24,7 @@ def engine_options(package: str) -> dict[str, object]:
     def files(pattern: str) -> list[str]:
         return sorted(path.as_posix() for path in Path(package).glob(pattern))
 
-    engine = Extension("cfrf_runtime._engine", files("*/*.c"), depends=files("*/*.h"), optional=True)
+    engine = Extension(
+        "cfrf_runtime._engine", files("*/*.c"), depends=files("*/*.h"), optional=True
+    )
     return {"ext_modules": [engine], "cmdclass": {"build_ext": BuildEngine}}

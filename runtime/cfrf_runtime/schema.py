@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-_ROUNDINGS = {"floor": math.floor, "truncate": math.trunc}
+_ROUNDINGS: dict[str, Any] = {"none": float, "floor": math.floor, "truncate": math.trunc}
 
 
 class Schema:
@@ -172,7 +172,7 @@ def _names_and_cells(row: Any) -> tuple[Sequence[Any], Sequence[Any]]:
 
 def _as_number(cell: Any) -> float | None:
     # float() would take a numpy date as nanoseconds, and drop an imaginary part.
-    if getattr(getattr(cell, "dtype", None), "kind", "f") in "cmM" or getattr(cell, "ndim", 0):
+    if hasattr(cell, "dtype") and (getattr(cell.dtype, "kind", "f") in "cmM" or cell.ndim):
         return None
     try:
         return float(cell)
@@ -188,7 +188,7 @@ def _encode_category(column: Column, codes: dict[Any, int], cell: Any) -> float:
     except TypeError:
         raise RowError(f"column {column.name!r} takes a category, not {_shown(cell)}.") from None
     if code is None and (number := _as_number(cell)) is not None and math.isfinite(number):
-        code = codes.get(_ROUNDINGS.get(column.rounding, float)(number))
+        code = codes.get(_ROUNDINGS[column.rounding](number))
     if code is None and column.rounding != "none" and _as_number(cell) is None:
         raise RowError(f"column {column.name!r} takes a category's code, not {_shown(cell)}.")
     if code is None and column.unknown == "error":

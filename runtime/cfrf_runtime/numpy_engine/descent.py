@@ -34,7 +34,7 @@ class Visits(NamedTuple):
 
 
 def prepare(image: Image, rows: NDArray[Any], memberships: Any = None) -> Prepared:
-    values = rows.astype(image.real)
+    values: NDArray[Any] = rows.astype(image.real)
     n_codes = image.column_codes
     is_code = (values >= 0) & (values < n_codes) & (values == np.floor(values))
     is_unknown = (n_codes > 0) & ~is_code & ~np.isnan(values)

@@ -25,6 +25,7 @@ def answer(image: Image, rows: Prepared) -> tuple[Indices, Matrix]:
     n_rows, leaves = len(rows.values), find_leaves(image, rows)
     kept = _select_trees(image, rows)
     weights = kept * image.tree_weight
+    totals: NDArray[Any]
     if image.is_plain_sum:
         totals = _plain_sum(image, leaves, n_rows)
     else:
