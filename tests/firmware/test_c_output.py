@@ -18,7 +18,7 @@ from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Column
 from cfrf_formats.writers.c import write_c
 from cfrf_formats.writers.cfrf import write_cfrf
-from cfrf_runtime import load
+from cfrf_runtime import Interval, OneOf, load
 from cfrf_runtime.model import predict_encoded
 from tests.firmware.tools import CORE, STRICT, need, run, save
 from tests.random_forests import FAMILIES, MIXED, awkward_rows, random_forest
@@ -219,3 +219,20 @@ def test_a_name_that_would_do_harm_is_refused(tmp_path, boosted, name, message):
     with pytest.raises(ExportError, match=message):
         cfrf.export(boosted, tmp_path / name)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["int mine(void);"]
+
+
+def test_a_fuzzy_model_takes_memberships(tmp_path):
+    need("gcc")
+    forest = random_forest("fuzzy")
+    model, row = load(write_cfrf(forest)), [Interval(0, 2), OneOf("red", "blue"), 0.3, None]
+    degrees = ", ".join(f"{degree:.9e}f" for degree in model.memberships(row))
+    main = f"""#include "road.h"
+        int main(void) {{
+            const float degrees[ROAD_N_MEMBERSHIPS] = {{{degrees}}}, row[ROAD_N_COLUMNS] = {{0}};
+            float out[ROAD_N_CLASSES];
+            road_predict_imprecise(row, degrees, out);
+            return printf("%.9f %.9f %.9f", (double)out[0], (double)out[1], (double)out[2]) < 0;
+        }}"""
+    printed = build_and_run(tmp_path, main, save(write_c(forest, "road"), tmp_path))
+    found = [float(number) for number in printed.split()]
+    assert found == pytest.approx(model.predict_proba_one(row), abs=1e-6)

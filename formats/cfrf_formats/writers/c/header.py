@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from cfrf_formats.forest import Forest
+from cfrf_formats.forest import Forest, Kind
 from cfrf_formats.writers.c.build import Build
 from cfrf_formats.writers.c.text import comment, distinct, identifier
 from cfrf_runtime.columns import Label
@@ -20,6 +20,9 @@ def signatures(forest: Forest, name: str, number: str) -> dict[str, str]:
             "label": f"int {name}_predict({row})",
             "probabilities": f"int {name}_predict_proba({row}, {number} *out)",
         }
+        if Kind.FUZZY in forest.kinds:
+            arguments = f"{row}, const float *memberships, {number} *out"
+            answers["imprecise"] = f"int {name}_predict_imprecise({arguments})"
     elif forest.n_outputs == 1:
         answers = {"value": f"{number} {name}_predict({row})"}
     else:
@@ -47,6 +50,8 @@ def _functions(forest: Forest, build: Build, name: str) -> Iterator[str]:
         f"#define {prefix}_N_COLUMNS {len(forest.columns)}\n"
         f"#define {prefix}_{n_values} {build.image.n_values}"
     )
+    if Kind.FUZZY in forest.kinds:
+        yield f"#define {prefix}_N_MEMBERSHIPS {build.n_memberships}"
     yield (
         f"/* A row is {prefix}_N_COLUMNS numbers, in the order of the constants below. NAN is a\n"
         " * missing value. These functions keep no state, so threads may call them at once. */"
@@ -54,6 +59,7 @@ def _functions(forest: Forest, build: Build, name: str) -> Iterator[str]:
     purposes = {
         "label": f"Return the row's class, an index into {name}_classes.",
         "probabilities": f"The same, and write {prefix}_N_CLASSES probabilities to `out`.",
+        "imprecise": f"The same, given the row's {prefix}_N_MEMBERSHIPS degrees in all fuzzy sets.",
         "value": "Return the row's value.",
         "values": f"Write the row's {prefix}_N_OUTPUTS values to `out`.",
         "accepts": "Return 0 if the source model refuses a missing value or unknown category here.",

@@ -97,15 +97,15 @@ def _model(build: Build) -> str:
 
 
 _SCORE = """\
-static inline int score_row(const {number} *row, workspace *space)
+static inline int score_row(const {number} *row, const float *memberships, workspace *space)
 {{
-{widening}    return (int)cfrf_predict(&the_model, {row}, NULL, space);
+{widening}    return (int)cfrf_predict(&the_model, {row}, memberships, space);
 }}
 
-static int write_values(const {number} *row, {number} *out)
+static int write_values(const {number} *row, const float *memberships, {number} *out)
 {{
     workspace space;
-    const int label = score_row(row, &space);
+    const int label = score_row(row, memberships, &space);
 {values}    return label;
 }}"""
 
@@ -133,10 +133,11 @@ def _functions(forest: Forest, build: Build, name: str) -> Iterator[str]:
         else "    cfrf_values(&the_model, &space, out);\n",
     )
     bodies = {
-        "label": ["workspace space;", "return score_row(row, &space);"],
-        "probabilities": ["return write_values(row, out);"],
-        "value": [f"{number} value;", "write_values(row, &value);", "return value;"],
-        "values": ["write_values(row, out);"],
+        "label": ["workspace space;", "return score_row(row, NULL, &space);"],
+        "probabilities": ["return write_values(row, NULL, out);"],
+        "imprecise": ["return write_values(row, memberships, out);"],
+        "value": [f"{number} value;", "write_values(row, NULL, &value);", "return value;"],
+        "values": ["write_values(row, NULL, out);"],
         "accepts": _acceptance(forest),
     }
     for answer, signature in signatures(forest, name, number).items():
