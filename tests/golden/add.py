@@ -1,0 +1,114 @@
+"""Store the golden models that are not stored yet: python -m tests.golden.add
+
+What is stored stands for what users have stored, so it is never written again.
+"""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+import cfrf_trainer as trainer
+from cfrf_formats.writers.cfrf import write_cfrf
+from tests.random_forests import FAMILIES, awkward_rows, random_forest
+from tests.walker import walk
+
+HERE = Path(__file__).parent
+N_ROWS = 12
+
+
+def store(path, content, answers):
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+        path.with_suffix(".json").write_text(json.dumps(answers) + "\n", "utf-8")
+
+
+def as_user_value(column, encoded):
+    if np.isnan(encoded):
+        return None
+    return encoded if column.categories is None else [*column.categories, "other"][int(encoded)]
+
+
+def add_file(family):
+    """The answers are the plain walker's, so they owe nothing to the writer or an engine."""
+    forest = random_forest(
+        family, seed=1, **({} if family == "soft prototypes" else {"n_trees": 5})
+    )
+    rows = awkward_rows(forest, 10 * N_ROWS)
+    if forest.classes is not None:
+        best = np.sort(walk(forest, rows).values, axis=1)
+        rows = rows[best[:, -1] - best[:, -2] > 1e-4]
+    rows = rows[:N_ROWS]
+    values, labels = walk(forest, rows)
+    answers = {
+        "columns": [column.name for column in forest.columns],
+        "rows": [list(map(as_user_value, forest.columns, row)) for row in rows.tolist()],
+        "values": values.tolist(),
+    }
+    if labels is not None:
+        answers["labels"] = [forest.classes[label] for label in labels]
+    store(HERE / "files" / f"{family.replace(' ', '-')}.cfrf", write_cfrf(forest), answers)
+
+
+def estimators():
+    few = {"n_estimators": 3}
+    return {
+        **{name: getattr(trainer, name)() for name in trainer.__all__ if "Forest" not in name},
+        "CFuzzyForestClassifier": trainer.CFuzzyForestClassifier(**few, oob_score=True),
+        "CFuzzyForestClassifier-owa": trainer.CFuzzyForestClassifier(
+            **few, owa="tree", max_splits=3
+        ),
+        "CFuzzyForestRegressor": trainer.CFuzzyForestRegressor(**few, pruning="ccp"),
+        "CFuzzyForestRegressor-contexts": trainer.CFuzzyForestRegressor(
+            **few, n_contexts=2, max_splits=3
+        ),
+        "FuzzyForestClassifier": trainer.FuzzyForestClassifier(**few),
+        "PrunedEnsembleClassifier": trainer.PrunedEnsembleClassifier(
+            trainer.CFuzzyForestClassifier(n_estimators=5), n_members=2
+        ),
+        "PrunedEnsembleRegressor": trainer.PrunedEnsembleRegressor(
+            trainer.CFuzzyForestRegressor(n_estimators=4, max_splits=5),
+            method="dp",
+            distance_decile=5,
+        ),
+    }
+
+
+def add_pickle(name, estimator):
+    rng = np.random.default_rng(0)
+    n = 120 + N_ROWS
+    X = pd.DataFrame(
+        {
+            "load": rng.normal(5, 2, n).round(1),
+            "line": rng.choice(["north", "south", "west"], n),
+            "shift": rng.choice(["day", "night"], n),
+        }
+    )
+    y = X["load"] + 4 * (X["line"] == "west") + (X["shift"] == "day") + rng.normal(size=n)
+    y = np.where(y > 7, "hot", "cool") if is_classifier(estimator) else y.to_numpy()
+    X.loc[::11, "load"] = np.nan
+    X = X.drop(columns="load") if name == "ID3Classifier" else X
+    if "random_state" in estimator.get_params():
+        estimator.set_params(random_state=0)
+    estimator.fit(X[N_ROWS:], y[N_ROWS:])
+    rows = X[:N_ROWS]
+    answers = {
+        "columns": list(X.columns),
+        "rows": json.loads(rows.to_json(orient="values")),
+        "attributes": [a for a in dir(estimator) if a[0] != "_" == a[-1] and hasattr(estimator, a)],
+        "values": getattr(estimator, "predict_proba", estimator.predict)(rows).tolist(),
+    }
+    if is_classifier(estimator):
+        answers["labels"] = estimator.predict(rows).tolist()
+    store(HERE / "pickles" / f"{name}.pkl", pickle.dumps(estimator, protocol=5), answers)
+
+
+if __name__ == "__main__":
+    for family in FAMILIES:
+        add_file(family)
+    for name, estimator in estimators().items():
+        add_pickle(name, estimator)
