@@ -92,6 +92,15 @@ def test_scores_on_valid_are_those_of_the_file(blobs, out):
     assert [recall.after for recall in comparison.search.recalls] == pytest.approx(recalls)
 
 
+def test_cut_trees_are_not_credited_with_rows_that_their_source_saw(out):
+    X, y = make_classification(6000, 8, flip_y=0.4, random_state=0)
+    fitted = RandomForestClassifier(30, random_state=0).fit(X[:2000], y[:2000])
+    report = cfrf.export(fitted, out, X=X[:2000], y=y[:2000], max_size=8000, method="prune")
+    largest = max(report.comparison.search.trials, key=lambda trial: trial.n_bytes)
+    ceiling = 100 * fitted.score(X[2000:], y[2000:]) + 3
+    assert largest.score < ceiling < largest.score + largest.flattery
+
+
 def test_a_seed_fixes_the_bytes(blobs, out):
     def export(seed):
         cfrf.export(blobs[0], out, **blobs[1], max_size=1000, method="distill", seed=seed)
@@ -172,6 +181,7 @@ def test_a_named_pruner_keeps_as_many_trees_as_fit(blobs, out):
     assert list_tests(read_cfrf(out.read_bytes())) <= list_tests(read_model(blobs[0]).forest)
 
 
+@pytest.mark.filterwarnings("ignore:on these rows the source does worse")
 def test_a_lost_class_is_warned_of_and_balanced_accuracy_keeps_it(out):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(4000, 3))
@@ -212,6 +222,7 @@ def test_a_class_of_two_rows_is_warned_of(blobs, out):
         ({"max_size": 1000, "y": np.full(600, 7)}, "the model's classes are"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:X has fewer than 8 rows")
 def test_a_request_that_cannot_be_met_writes_nothing(blobs, tmp_path, out, settings, message):
     with pytest.raises(ValueError, match=message):
         cfrf.export(blobs[0], out, **blobs[1] | settings, report=tmp_path / "report.html")
