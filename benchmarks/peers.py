@@ -25,7 +25,7 @@ def tl2cgen_batch(forest: Any, folder: Path) -> Predict | None:
     model = treelite.sklearn.import_model(forest)
     tl2cgen.export_lib(model, "gcc", library, params={"parallel_comp": 8, "quantize": 1})
     predictor = tl2cgen.Predictor(library, nthread=1)
-    return lambda X: predictor.predict(tl2cgen.DMatrix(X, dtype="float64"))
+    return lambda X: predictor.predict(tl2cgen.DMatrix(X.astype(np.float64)))
 
 
 def lignum_modes(model_file: Path) -> tuple[Predict, Predict]:
@@ -54,7 +54,7 @@ def ydf_batch(X: np.ndarray, y: np.ndarray, n_trees: int, n_leaves: int) -> Call
         max_num_nodes=n_leaves,
         max_depth=-1,
         early_stopping="NONE",
-        validation_ratio=0,
+        validation_ratio=0.0,
     )
     model = learner.train({**columns(X), "y": y}, verbose=0)
 

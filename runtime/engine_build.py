@@ -1,5 +1,6 @@
 """How the C engine is built, for both distributions. Without a compiler, the install goes on."""
 
+import sys
 from pathlib import Path
 
 from setuptools import Extension
@@ -15,6 +16,7 @@ class BuildEngine(build_ext):
         is_msvc = self.compiler.compiler_type == "msvc"
         extension.extra_compile_args = MSVC_FLAGS if is_msvc else GCC_FLAGS
         extension.libraries = [] if is_msvc else ["m"]
+        extension.extra_link_args = ["-s"] if sys.platform == "linux" else []
         super().build_extension(extension)
 
 

@@ -93,12 +93,14 @@ def test_a_tree_too_wide_for_the_fast_layout_still_runs():
     np.testing.assert_array_equal(model.predict(x[:, None]), x)
 
 
-@pytest.mark.parametrize(("depth", "path"), [(6, "small trees"), (14, "thresholds")])
+@pytest.mark.parametrize(
+    ("depth", "path"), [(6, "leaf masks"), (7, "small trees"), (14, "thresholds")]
+)
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
     rng = np.random.default_rng(0)
     forest = random_forest(
-        "mean", n_trees=100 if depth == 6 else 9, depth=depth, precision=precision
+        "mean", n_trees={6: 300, 7: 100, 14: 9}[depth], depth=depth, precision=precision
     )
     readings = rng.normal(size=3000).astype(precision).astype(float)
     trees = [replace(t, threshold=rng.choice(readings, t.n_nodes)) for t in forest.trees]
@@ -110,3 +112,16 @@ def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
         assert engine.path == path or sys.platform == "win32"
         np.testing.assert_array_equal(run(engine, rows, False).values, expected)
         np.testing.assert_array_equal([engine.predict_one(row) for row in rows], expected[:, 0])
+
+
+@pytest.mark.parametrize("family", ["votes", "shares", "weighted votes", "lead", "prototypes"])
+def test_stopping_a_settled_vote_changes_no_label(family):
+    forest = random_forest(family, n_trees=45, depth=3 if family == "prototypes" else 12)
+    # Runs of equal trees give landslides, and late swings that overturn an early lead.
+    for runs in ([0] * 30 + [1] * 15, [0] * 22 + [1] * 23, [0] * 19 + [1] * 13 + [2] * 13):
+        contents = unpack(write_cfrf(replace(forest, trees=tuple(forest.trees[i] for i in runs))))
+        rows, engine = awkward_rows(forest, 100), Engine(*contents)
+        labels = np.empty(len(rows), np.int32)
+        for i in range(len(rows)):
+            engine.run(rows[i : i + 1], labels[i : i + 1], None, None)
+        np.testing.assert_array_equal(labels, run(NumpyEngine(*contents), rows, True).labels)

@@ -21,7 +21,7 @@ static size_t padded_branches(const blender *self)
 
 size_t blends_scratch_size(const blender *self)
 {
-    return 3 * padded_branches(self) * sizeof(uint32_t);
+    return padded_branches(self) * (3 * sizeof(uint32_t) + sizeof(visit));
 }
 
 ALWAYS_INLINE void measure_all(const blender *self, const float *point, float *restrict distances)
@@ -62,16 +62,6 @@ ALWAYS_INLINE float decay(float x)
 }
 
 /* Non-negative floats order as their bits do, and integer minima vectorise. */
-ALWAYS_INLINE float lesser(float a, float b)
-{
-    int32_t a_bits, b_bits;
-    memcpy(&a_bits, &a, sizeof a);
-    memcpy(&b_bits, &b, sizeof b);
-    a_bits = a_bits < b_bits ? a_bits : b_bits;
-    memcpy(&a, &a_bits, sizeof a);
-    return a;
-}
-
 ALWAYS_INLINE float least_of(const float *distances, size_t count)
 {
     int32_t least = INT32_MAX, bits;
@@ -84,14 +74,30 @@ ALWAYS_INLINE float least_of(const float *distances, size_t count)
     return distance;
 }
 
-/* Turn distances into memberships in place, that of the nearest being 1. */
-ALWAYS_INLINE void weigh(const cfrf_model *model, float *distances, size_t count)
+/* List the branches whose membership counts, and move their distances to the front. */
+ALWAYS_INLINE size_t keep_near(const cfrf_model *model, float *distances, size_t count, float least,
+                               uint32_t *restrict kept)
 {
-    const float least = least_of(distances, count);
-    const float sharpness = get_float(model, PARAMETERS, SHARPNESS) + 0.0f;
+    const float sharpness = get_float(model, PARAMETERS, SHARPNESS);
+    const bool fades = KERNEL(model) == KERNEL_SOFTMAX && sharpness > 0;
+    const float reach = fades ? MAX_EXPONENT / sharpness : INFINITY;
+    size_t n_kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        kept[n_kept] = (uint32_t)i;
+        n_kept += reach >= distances[i] - least;
+    }
+    for (size_t i = 0; i < n_kept; i++)
+        distances[i] = distances[kept[i]];
+    return n_kept;
+}
+
+/* Turn distances into memberships in place, that of the nearest being 1. */
+ALWAYS_INLINE void weigh(const cfrf_model *model, float *distances, size_t count, float least)
+{
+    const float sharpness = get_float(model, PARAMETERS, SHARPNESS);
     if (KERNEL(model) == KERNEL_SOFTMAX) {
         for (size_t i = 0; i < count; i++)
-            distances[i] = decay(lesser(sharpness * (distances[i] - least), MAX_EXPONENT + 1));
+            distances[i] = decay(sharpness * (distances[i] - least));
         return;
     }
     bool has_met_nearest = false;
@@ -106,32 +112,29 @@ ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const floa
                         uint32_t *scratch, double *vectors)
 {
     const cfrf_model *model = self->model;
-    uint32_t *reached = scratch;
+    uint32_t *reached = scratch, *kept = scratch + padded_branches(self);
     float *weights = (float *)(scratch + 2 * padded_branches(self));
+    visit *visits = (visit *)(weights + padded_branches(self));
     if (self->subtrees) {
-        self->subtrees->walk_forest(self->subtrees, point, reached);
+        self->subtrees->walk_forest(self->subtrees, 0, self->n_branches, point, reached);
         measure_reached(self, point, reached, weights);
     } else {
         measure_all(self, point, weights);
     }
-    for (uint32_t tree = 0; tree < model->n_trees; tree++, vectors += model->n_outputs) {
+    for (uint32_t tree = 0; tree < model->n_trees; tree++) {
         const uint32_t first = self->first_branch[tree], end = self->first_branch[tree + 1];
-        uint32_t n_kept = first;
+        const float least = least_of(weights + first, end - first);
+        const size_t n_visits = keep_near(model, weights + first, end - first, least, kept);
         double total = 0;
-        weigh(model, weights + first, end - first);
-        for (uint32_t branch = first; branch < end; branch++) {
-            const float weight = weights[branch];
-            reached[n_kept] = self->subtrees ? reached[branch] : branch;
-            weights[n_kept] = weight;
-            n_kept += weight > 9e-14f; /* exp(-MAX_EXPONENT) */
+        weigh(model, weights + first, n_visits, least);
+        for (size_t i = 0; i < n_visits; i++) {
+            const uint32_t leaf = self->subtrees ? reached[first + kept[i]] : first + kept[i];
+            visits[i] = (visit){self->leaf_row[leaf], tree, weights[first + i]};
+            total += weights[first + i];
         }
-        for (uint32_t i = first; i < n_kept; i++) {
-            reached[i] = self->leaf_row[reached[i]];
-            total += weights[i];
-        }
-        leaves_add_weighted(table, tree, reached + first, weights + first, n_kept - first, vectors);
+        leaves_add_visits(table, visits, n_visits, vectors);
         for (uint32_t output = 0; output < model->n_outputs; output++)
-            vectors[output] /= total;
+            vectors[tree * model->n_outputs + output] /= total;
     }
 }
 
@@ -190,6 +193,6 @@ blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2)
         }
     }
     if (!is_flat)
-        self->subtrees = prototypes_expand(model, memory, branches, self->n_branches, false);
+        self->subtrees = prototypes_expand(model, memory, branches, self->n_branches);
     return is_flat || self->subtrees ? self : NULL;
 }

@@ -8,6 +8,9 @@ enum { COLUMN, CHILDREN };
 /* A crisp number is in one set or two. Lists are padded to two, so that their loop is predictable. */
 enum { SHORTEST_LIST = 2 };
 
+/* Trees share the queue, so that one's steps fill the time that another waits for its loads. */
+enum { TREES_A_TURN = 32 };
+
 typedef struct {
     uint32_t branch;
     float share;
@@ -26,27 +29,24 @@ struct spreader {
 
 typedef struct {
     membership_list *lists;
+    double *leaf_vectors;
     membership *memberships;
-    cfrf_visit *queue;
-    double *leaf_vector;
-    uint32_t *reached;
-    float *weights;
+    visit *splits, *leaves;
 } buffers;
 
 static size_t lay_out(const spreader *self, char *scratch, buffers *at)
 {
     const cfrf_model *model = self->model;
-    const size_t n_listed = model->n_memberships + (size_t)model->n_columns;
-    const size_t room = self->most_nodes + 1;
+    const size_t n_nodes = COUNT(model, IS_SPLIT), a_turn = (size_t)self->most_nodes * TREES_A_TURN;
+    const size_t room = (a_turn < n_nodes ? a_turn : n_nodes) + 1;
     size_t size = 0;
 #define PLACE(field, count)                                                                        \
     (at ? at->field = (void *)(scratch + size) : NULL, size += (count) * sizeof *at->field)
     PLACE(lists, model->n_columns);
-    PLACE(memberships, n_listed);
-    PLACE(queue, room);
-    PLACE(leaf_vector, model->n_outputs);
-    PLACE(reached, room);
-    PLACE(weights, room);
+    PLACE(leaf_vectors, POOL(model) >= POOL_MIN ? model->n_trees * model->n_outputs : 0);
+    PLACE(memberships, model->n_memberships + (size_t)model->n_columns);
+    PLACE(splits, room);
+    PLACE(leaves, room);
 #undef PLACE
     return size;
 }
@@ -71,44 +71,44 @@ static void list_memberships(const spreader *self, const float *degrees, const b
     }
 }
 
-/* List the leaves that the row reaches in one tree, with their weights. Return how many. */
-static size_t spread(const spreader *self, uint32_t root, const buffers *at)
+/* List the leaves that the row reaches in some of the trees. Return how many. */
+static size_t spread(const spreader *self, uint32_t first_tree, uint32_t end_tree, const buffers *at)
 {
-    cfrf_visit *restrict queue = at->queue;
-    uint32_t *restrict reached = at->reached;
-    float *restrict weights = at->weights;
+    visit *splits_end = at->splits, *leaves_end = at->leaves;
     const float min_weight = self->min_weight;
-    size_t n_reached = root >> 31, n_queued = !n_reached;
-    queue[0] = (cfrf_visit){root, 1};
-    reached[0] = root & ~IS_LEAF;
-    weights[0] = 1;
-    for (size_t next = 0; next < n_queued; next++) {
-        const cfrf_visit visit = queue[next];
-        const uint32_t *record = self->records + visit.node;
+    for (uint32_t tree = first_tree; tree < end_tree; tree++) {
+        const uint32_t root = self->roots[tree];
+        *(root & IS_LEAF ? leaves_end++ : splits_end++) = (visit){root & ~IS_LEAF, tree, 1};
+    }
+    for (const visit *next = at->splits; next < splits_end; next++) {
+        const visit parent = *next;
+        const uint32_t *record = self->records + parent.at;
         const membership_list list = at->lists[record[COLUMN]];
         for (const membership *in = list.start; in < list.end; in++) {
             const uint32_t child = record[CHILDREN + in->branch];
-            const float weight = visit.weight * in->share;
+            const float weight = parent.weight * in->share;
             const size_t is_followed = weight > min_weight, is_leaf = child >> 31;
-            queue[n_queued] = (cfrf_visit){child, weight};
-            reached[n_reached] = child & ~IS_LEAF;
-            weights[n_reached] = weight;
-            n_queued += is_followed & ~is_leaf;
-            n_reached += is_followed & is_leaf;
+            *splits_end = *leaves_end = (visit){child & ~IS_LEAF, parent.tree, weight};
+            splits_end += is_followed & ~is_leaf;
+            leaves_end += is_followed & is_leaf;
         }
     }
-    return n_reached;
+    return (size_t)(leaves_end - at->leaves);
 }
 
-static void take_minimum(const spreader *self, const leaf_table *table, uint32_t tree,
-                         const buffers *at, size_t n_reached, double *vector)
+static void take_minima(const spreader *self, const leaf_table *table, const buffers *at,
+                        size_t n_reached, double *vectors)
 {
-    const uint32_t n_outputs = self->model->n_outputs;
+    const size_t n_outputs = self->model->n_outputs;
+    for (size_t i = 0; i < n_reached; i++)
+        for (size_t output = 0; output < n_outputs; output++)
+            vectors[at->leaves[i].tree * n_outputs + output] = INFINITY;
     for (size_t i = 0; i < n_reached; i++) {
-        double *own = memset(at->leaf_vector, 0, n_outputs * sizeof *own);
-        leaves_add_weighted(table, tree, at->reached + i, at->weights + i, 1, own);
-        for (uint32_t output = 0; output < n_outputs; output++)
-            vector[output] = !i || own[output] < vector[output] ? own[output] : vector[output];
+        double *least = vectors + at->leaves[i].tree * n_outputs;
+        double *own = memset(at->leaf_vectors + (least - vectors), 0, n_outputs * sizeof *own);
+        leaves_add_visits(table, at->leaves + i, 1, at->leaf_vectors);
+        for (size_t output = 0; output < n_outputs; output++)
+            least[output] = own[output] < least[output] ? own[output] : least[output];
     }
 }
 
@@ -120,14 +120,15 @@ void fuzzy_pool(const spreader *self, const leaf_table *table, const float *degr
     buffers at;
     lay_out(self, scratch, &at);
     list_memberships(self, degrees, &at);
-    for (uint32_t tree = 0; tree < model->n_trees; tree++, vectors += model->n_outputs) {
-        const size_t n_reached = spread(self, self->roots[tree], &at);
+    for (uint32_t first = 0; first < model->n_trees; first += TREES_A_TURN) {
+        const uint32_t end = first + TREES_A_TURN;
+        const size_t n_reached = spread(self, first, end < model->n_trees ? end : model->n_trees, &at);
         for (size_t i = 0; !is_weighted && i < n_reached; i++)
-            at.weights[i] = 1;
+            at.leaves[i].weight = 1;
         if (POOL(model) >= POOL_MIN)
-            take_minimum(self, table, tree, &at, n_reached, vectors);
+            take_minima(self, table, &at, n_reached, vectors);
         else
-            leaves_add_weighted(table, tree, at.reached, at.weights, n_reached, vectors);
+            leaves_add_visits(table, at.leaves, n_reached, vectors);
     }
 }
 

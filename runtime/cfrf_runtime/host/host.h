@@ -1,5 +1,6 @@
 /* The host's fast paths. At load, an image is expanded into whatever layout is fastest; a model
- * that fits none runs on the portable core. Every path gives the core's answers. */
+ * that fits none runs on the portable core. Every path reaches the core's leaves, and gives its
+ * answers: to the bit for a plain sum, and otherwise to within rounding. */
 #ifndef CFRF_HOST_H
 #define CFRF_HOST_H
 
@@ -19,8 +20,10 @@
 
 #ifdef __GNUC__
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address)
 #else
 #define ALWAYS_INLINE static __forceinline
+#define PREFETCH(address) ((void)(address))
 #endif
 
 /* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
@@ -46,30 +49,44 @@ void arena_free(arena *memory);
 typedef struct leaf_table leaf_table;
 leaf_table *leaves_expand(const cfrf_model *model, arena *memory, bool use_avx2);
 void leaves_start(const leaf_table *table, size_t n_rows, uint64_t *totals);
-void leaves_add_forest(const leaf_table *table, const uint32_t *reached, uint64_t *totals);
+void leaves_add_forest(const leaf_table *table, uint32_t first, uint32_t count,
+                       const uint32_t *reached, uint64_t *totals);
+/* Whether a label can be settled before the last tree, and whether the trees before `end` did. */
+bool leaves_may_settle(const leaf_table *table);
+bool leaves_have_settled(const leaf_table *table, uint32_t end, const uint64_t *totals);
 void leaves_add_tree(const leaf_table *table, uint32_t tree, const uint32_t *reached,
                      size_t n_rows, uint64_t *totals);
-void leaves_add_weighted(const leaf_table *table, uint32_t tree, const uint32_t *reached,
-                         const float *weights, size_t n_leaves, double *vector);
+
+/* A row's weight at a node or a leaf of one tree. `vectors` has n_outputs numbers for each tree. */
+typedef struct {
+    uint32_t at, tree;
+    float weight;
+} visit;
+void leaves_add_visits(const leaf_table *table, const visit *visits, size_t count, double *vectors);
 
 /* A way to find crisp trees' leaves. Rows are first turned into `keys` of its own form. */
 typedef struct walker walker;
 struct walker {
     size_t key_bytes; /* for one row */
     void (*make_keys)(const walker *, const double *rows, size_t n_rows, void *scratch, void *keys);
-    /* One row through every tree. `reached` has room for a multiple of LANES, twice over. */
-    void (*walk_forest)(const walker *, const void *keys, uint32_t *reached);
-    /* A block of rows through one tree, with the same room. */
+    /* One row through `count` trees. `reached` is 8-aligned, with 3 words a tree and LANES more. */
+    void (*walk_forest)(const walker *, uint32_t first, uint32_t count, const void *keys,
+                        uint32_t *reached);
+    /* A block of rows through one tree, with as much room for each row. */
     void (*walk_tree)(const walker *, uint32_t tree, const void *keys, size_t n_rows,
                       uint32_t *reached);
 };
 
 /* Each has its own file, and gives NULL if the model does not fit its layout. That for small trees
- * takes only batches, and needs room for a multiple of SMALL_TREE_ROWS rows. */
+ * takes only batches, with room for a multiple of SMALL_TREE_ROWS rows; leaf masks take one row
+ * through all the trees. */
 walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank);
-walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2);
+walker *small_trees_expand(const cfrf_model *model, arena *memory, const walker *ranked,
+                           bool use_avx2);
+walker *leaf_masks_expand(const cfrf_model *model, arena *memory, const walker *ranked,
+                          bool use_avx2);
 walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t *roots,
-                          uint32_t n_roots, bool ends_at_leaf_row);
+                          uint32_t n_roots);
 
 /* blends.c */
 typedef struct blender blender;
@@ -90,7 +107,7 @@ typedef struct {
     cfrf_model model;
     arena memory;
     leaf_table *leaves;
-    walker *walker, *small_trees;
+    walker *walker, *small_trees, *leaf_masks;
     blender *blends;
     spreader *fuzzy;
     const char *path; /* its name, for tests and benchmarks */

@@ -3,6 +3,9 @@
 
 enum { BLOCK_BYTES = 1 << 17 };
 
+/* With more splits than this in the mean tree, walking beats the paths for small trees. */
+enum { SMALL_TREE_SPLITS = 96 };
+
 void *arena_take(arena *memory, size_t count, size_t size)
 {
     void **blocks = realloc(memory->blocks, (memory->count + 1) * sizeof *blocks);
@@ -34,14 +37,20 @@ static const char *expand(plan *plan, bool use_avx2)
     if (USES(model, CFRF_BLENDS))
         return (plan->blends = blends_expand(model, &plan->memory, use_avx2)) ? "blends" : NULL;
     if (USES(model, CFRF_PROTOTYPES)) {
-        plan->walker = prototypes_expand(model, &plan->memory, NULL, model->n_trees, true);
+        plan->walker = prototypes_expand(model, &plan->memory, NULL, model->n_trees);
         return plan->walker ? "prototypes" : NULL;
     }
     if (!(plan->walker = thresholds_expand(model, &plan->memory, false)))
         return NULL;
-    if (!USES(model, PARTS_NOT_PLAIN))
-        plan->small_trees = small_trees_expand(model, &plan->memory, use_avx2);
-    return plan->small_trees ? "small trees" : "thresholds";
+    if (model->n_splits > SMALL_TREE_SPLITS * model->n_trees)
+        return "thresholds";
+    const walker *ranked =
+        HAS(model, FLAG_FLOAT64) ? plan->walker : thresholds_expand(model, &plan->memory, true);
+    if (ranked && !USES(model, PARTS_NOT_PLAIN))
+        plan->small_trees = small_trees_expand(model, &plan->memory, ranked, use_avx2);
+    if (ranked)
+        plan->leaf_masks = leaf_masks_expand(model, &plan->memory, ranked, use_avx2);
+    return plan->leaf_masks ? "leaf masks" : plan->small_trees ? "small trees" : "thresholds";
 }
 
 void plan_expand(plan *plan, plan_level level)
@@ -50,7 +59,7 @@ void plan_expand(plan *plan, plan_level level)
     plan->path = level == PORTABLE_ONLY ? NULL : expand(plan, level == FASTEST && HAS_AVX2());
     if (!plan->path || plan->memory.failed) {
         arena_free(&plan->memory);
-        plan->walker = plan->small_trees = NULL;
+        plan->walker = plan->small_trees = plan->leaf_masks = NULL;
         plan->leaves = NULL, plan->blends = NULL, plan->fuzzy = NULL;
         plan->path = "portable";
     }
@@ -67,6 +76,8 @@ typedef struct {
 
 static const walker *walker_for(const plan *plan, size_t n_rows)
 {
+    if (plan->leaf_masks && n_rows == 1)
+        return plan->leaf_masks;
     return plan->small_trees && n_rows >= SMALL_TREE_ROWS / 2 ? plan->small_trees : plan->walker;
 }
 
@@ -81,16 +92,36 @@ static offsets lay_out(const plan *plan, size_t n_rows)
     offsets at;
     at.sums = round_up(model->scratch_size, 8);
     at.keys = at.sums + (plan->leaves ? 8 * n_sums * model->n_outputs : 0);
-    at.reached = at.keys + (walker ? n_keyed * walker->key_bytes : 0);
+    at.reached = at.keys + round_up(walker ? n_keyed * walker->key_bytes : 0, 8);
     at.end = at.reached + (plan->blends  ? blends_scratch_size(plan->blends)
                            : plan->fuzzy ? fuzzy_scratch_size(plan->fuzzy)
-                                         : 8 * n_walks);
+                                         : 4 * (3 * n_walks + LANES));
     return at;
 }
 
 size_t plan_scratch_size(const plan *plan, size_t n_rows)
 {
-    return lay_out(plan, n_rows).end;
+    /* A batch's last block may be a single row, which takes another path. */
+    const size_t for_all = lay_out(plan, n_rows).end, for_one = lay_out(plan, 1).end;
+    return for_all > for_one ? for_all : for_one;
+}
+
+/* For a label alone, stop once the trees that are left cannot change it. That takes over half. */
+static void sum_one_row(const plan *plan, const void *keys, bool label_only, uint32_t *reached,
+                        uint64_t *totals)
+{
+    const walker *walker = walker_for(plan, 1);
+    const uint32_t n_trees = plan->model.n_trees;
+    const bool may_stop = label_only && !plan->leaf_masks && leaves_may_settle(plan->leaves);
+    uint32_t count = may_stop ? (uint32_t)round_up(n_trees * 11 / 20, LANES) : n_trees;
+    for (uint32_t first = 0;; count = (uint32_t)round_up(n_trees / 5, LANES)) {
+        count = count < n_trees - first ? count : n_trees - first;
+        walker->walk_forest(walker, first, count, keys, reached);
+        leaves_add_forest(plan->leaves, first, count, reached, totals);
+        first += count;
+        if (first == n_trees || leaves_have_settled(plan->leaves, first, totals))
+            return;
+    }
 }
 
 static void predict_plain_sums(const plan *plan, double *rows, size_t n_rows, char *scratch,
@@ -106,10 +137,8 @@ static void predict_plain_sums(const plan *plan, double *rows, size_t n_rows, ch
             cfrf_clean_row(model, row, row);
     walker->make_keys(walker, rows, n_rows, scratch, scratch + at.keys);
     leaves_start(plan->leaves, n_rows, totals);
-    if (n_rows == 1) {
-        walker->walk_forest(walker, scratch + at.keys, reached);
-        leaves_add_forest(plan->leaves, reached, totals);
-    }
+    if (n_rows == 1)
+        sum_one_row(plan, scratch + at.keys, !values, reached, totals);
     for (uint32_t tree = 0; n_rows > 1 && tree < model->n_trees; tree++) {
         walker->walk_tree(walker, tree, scratch + at.keys, n_rows, reached);
         leaves_add_tree(plan->leaves, tree, reached, n_rows, totals);
@@ -147,12 +176,11 @@ static const double *pool_trees(const plan *plan, char *scratch)
     } else if (may_go_both_ways(model, BUFFER(double, ROW))) {
         return NULL;
     } else {
-        const float whole = 1;
-        plan->walker->make_keys(plan->walker, BUFFER(double, ROW), 1, scratch, scratch + at.keys);
-        plan->walker->walk_forest(plan->walker, scratch + at.keys, reached);
+        const walker *walker = walker_for(plan, 1);
+        walker->make_keys(walker, BUFFER(double, ROW), 1, scratch, scratch + at.keys);
+        walker->walk_forest(walker, 0, model->n_trees, scratch + at.keys, reached);
         for (uint32_t tree = 0; tree < model->n_trees; tree++)
-            leaves_add_weighted(plan->leaves, tree, reached + tree, &whole, 1,
-                                vectors + tree * model->n_outputs);
+            leaves_add_visits(plan->leaves, &(visit){reached[tree], tree, 1}, 1, vectors);
     }
     return vectors;
 }

@@ -9,12 +9,11 @@ typedef union {
     float coordinate;
 } word;
 
-enum { N_CHILDREN, N_AXES, CHILDREN, WIDTH = 4 };
+enum { N_CHILDREN, N_AXES, CHILDREN, WIDTH = 4, MOST_PADDING = 8 };
 
 typedef struct {
     walker base;
     const cfrf_model *model;
-    uint32_t n_roots, n_axes;
     uint32_t *roots;
     word *records;
 } prototype_walker;
@@ -80,6 +79,8 @@ ALWAYS_INLINE void walk_all(const prototype_walker *self, const float *points, s
             const uint32_t walk = unfinished[i];
             const uint32_t child =
                 nearest_child(self->records + references[walk], points + walk * point_stride);
+            if (!point_stride) /* one row's trees outgrow the cache; a leaf fetches record 0 */
+                PREFETCH(self->records + (child & ((child >> 31) - 1)));
             references[walk] = child;
             unfinished[n_unfinished] = walk;
             n_unfinished += !(child & IS_LEAF);
@@ -93,17 +94,21 @@ static void make_keys(const walker *base, const double *rows, size_t n_rows, voi
                       void *keys)
 {
     const cfrf_model *model = ((const prototype_walker *)base)->model;
+    const size_t n_axes = COUNT(model, AXIS_COLUMN);
     for (size_t row = 0; row < n_rows; row++) {
         cfrf_prepare(model, rows + row * model->n_columns, NULL, scratch);
-        memcpy((char *)keys + row * base->key_bytes, BUFFER(float, POINT), base->key_bytes);
+        float *point = (float *)keys + row * (n_axes + 1);
+        memcpy(point, BUFFER(float, POINT), n_axes * sizeof *point);
+        point[n_axes] = 0;
     }
 }
 
-static void walk_forest(const walker *base, const void *keys, uint32_t *reached)
+static void walk_forest(const walker *base, uint32_t first, uint32_t count, const void *keys,
+                        uint32_t *reached)
 {
     const prototype_walker *self = (const prototype_walker *)base;
-    memcpy(reached, self->roots, self->n_roots * sizeof *reached);
-    walk_all(self, keys, 0, self->n_roots, reached);
+    memcpy(reached, self->roots + first, count * sizeof *reached);
+    walk_all(self, keys, 0, count, reached);
 }
 
 static void walk_tree(const walker *base, uint32_t tree, const void *keys, size_t n_rows,
@@ -112,7 +117,7 @@ static void walk_tree(const walker *base, uint32_t tree, const void *keys, size_
     const prototype_walker *self = (const prototype_walker *)base;
     for (size_t row = 0; row < n_rows; row++)
         reached[row] = self->roots[tree];
-    walk_all(self, keys, self->n_axes, n_rows, reached);
+    walk_all(self, keys, base->key_bytes / sizeof(float), n_rows, reached);
 }
 
 static uint32_t count_axes(const cfrf_model *model, uint32_t split)
@@ -122,8 +127,18 @@ static uint32_t count_axes(const cfrf_model *model, uint32_t split)
     return has_prototypes ? get(model, AXIS_LISTS, get(model, TEST_COLUMN, test)) + 1 : 0;
 }
 
+/* A loop whose length varies from split to split is mispredicted. So short lists are padded to one
+ * length, with an axis on which the row and every prototype are 0. */
+static uint32_t find_padding(const cfrf_model *model)
+{
+    uint32_t longest = 1;
+    for (uint32_t split = 0; split < model->n_splits; split++)
+        longest = count_axes(model, split) > longest ? count_axes(model, split) : longest;
+    return longest < MOST_PADDING ? longest : MOST_PADDING;
+}
+
 /* Fill in every node's reference, and return the size of all the records. */
-static uint32_t assign_references(const cfrf_model *model, bool ends_at_leaf_row,
+static uint32_t assign_references(const cfrf_model *model, bool ends_at_leaf_row, uint32_t padding,
                                   uint32_t *references)
 {
     uint32_t split = 0, size = 0;
@@ -133,7 +148,8 @@ static uint32_t assign_references(const cfrf_model *model, bool ends_at_leaf_row
                 IS_LEAF | (ends_at_leaf_row ? get_index(model, LEAF_ROW, i - split) : i - split);
             continue;
         }
-        const uint32_t n_children = count_children(model, split), n_axes = count_axes(model, split);
+        const uint32_t n_children = count_children(model, split);
+        const uint32_t n_axes = (uint32_t)round_up(count_axes(model, split), padding);
         references[i] = size;
         /* Zeros follow, so that an ignored lane meets no slow denormal. */
         size += CHILDREN + n_children + n_axes * (1 + n_children) + (WIDTH - 1);
@@ -142,16 +158,18 @@ static uint32_t assign_references(const cfrf_model *model, bool ends_at_leaf_row
     return size;
 }
 
-static void write_record(const cfrf_model *model, uint32_t split, const uint32_t *references,
-                         word *record)
+static void write_record(const cfrf_model *model, uint32_t split, uint32_t padding,
+                         const uint32_t *references, word *record)
 {
     const uint32_t test = get_index(model, SPLIT_TEST, split);
     const uint32_t n_children = count_children(model, split), n_axes = count_axes(model, split);
-    word *axes = record + CHILDREN + n_children, *coordinates = axes + n_axes;
+    const uint32_t n_padded = (uint32_t)round_up(n_axes, padding);
+    word *axes = record + CHILDREN + n_children, *coordinates = axes + n_padded;
     record[N_CHILDREN].number = n_children;
-    record[N_AXES].number = n_axes;
-    for (uint32_t i = 0; i < n_axes; i++)
-        axes[i].number = get(model, AXIS_LISTS, get(model, TEST_COLUMN, test) + 1 + i);
+    record[N_AXES].number = n_padded;
+    for (uint32_t i = 0; i < n_padded; i++)
+        axes[i].number = i < n_axes ? get(model, AXIS_LISTS, get(model, TEST_COLUMN, test) + 1 + i)
+                                    : COUNT(model, AXIS_COLUMN);
     for (uint32_t branch = 0; branch < n_children; branch++) {
         record[CHILDREN + branch].number = references[first_child(model, split) + branch];
         for (uint32_t i = 0; i < n_axes; i++)
@@ -160,29 +178,29 @@ static void write_record(const cfrf_model *model, uint32_t split, const uint32_t
     }
 }
 
-/* Walks start at the nodes `roots`, or if that is NULL, at the trees' own. */
+/* Walks start at the trees' roots and end at rows of the leaf table. Given `roots`, they start at
+ * those nodes and end at the leaves' numbers, and a point needs no padding. */
 walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t *roots,
-                          uint32_t n_roots, bool ends_at_leaf_row)
+                          uint32_t n_roots)
 {
     for (uint32_t split = 0; split < model->n_splits; split++)
         if (get(model, TEST_KIND, get_index(model, SPLIT_TEST, split)) < KIND_PROTOTYPE)
             return NULL;
+    const uint32_t padding = roots ? 1 : find_padding(model);
     arena temporary = {0};
     uint32_t *references = TAKE(&temporary, uint32_t, COUNT(model, IS_SPLIT));
     prototype_walker *self = references ? TAKE(memory, prototype_walker, 1) : NULL;
     const bool has_room =
         self && (self->roots = TAKE(memory, uint32_t, n_roots)) &&
-        (self->records = TAKE(memory, word, assign_references(model, ends_at_leaf_row, references)));
+        (self->records = TAKE(memory, word, assign_references(model, !roots, padding, references)));
     if (has_room) {
         for (uint32_t i = 0, split = 0; i < COUNT(model, IS_SPLIT); i++)
             if (is_split(model, i))
-                write_record(model, split++, references, self->records + references[i]);
+                write_record(model, split++, padding, references, self->records + references[i]);
         for (uint32_t i = 0; i < n_roots; i++)
             self->roots[i] = references[roots ? roots[i] : i];
         self->model = model;
-        self->n_roots = n_roots;
-        self->n_axes = COUNT(model, AXIS_COLUMN);
-        self->base = (walker){4 * (size_t)self->n_axes, make_keys, walk_forest, walk_tree};
+        self->base = (walker){4 * (COUNT(model, AXIS_COLUMN) + 1), make_keys, walk_forest, walk_tree};
     }
     arena_free(&temporary);
     return has_room ? &self->base : NULL;

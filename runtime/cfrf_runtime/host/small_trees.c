@@ -4,8 +4,8 @@
 
 #ifdef __GNUC__
 
-/* A leaf's place fits a byte. Beyond MEAN_SPLITS a tree, walking wins. */
-enum { MAX_SPLITS = 255, MEAN_SPLITS = 96, NO_SPLIT = 255 };
+/* A leaf's place fits a byte. */
+enum { MAX_SPLITS = 255, NO_SPLIT = 255 };
 
 /* A byte holds a window of ranks: 0 for those below it, 255 for those above. */
 enum { WINDOW = 255, MAX_WINDOWS = 1024 };
@@ -118,14 +118,14 @@ static uint32_t find_window(small_walker *self, window wanted)
 
 static bool add_tree(small_walker *self, uint32_t tree, const node *nodes, uint32_t n_nodes)
 {
-    uint32_t n_leaves[2 * MAX_SPLITS + 1], place[2 * MAX_SPLITS + 1] = {0};
+    uint32_t n_leaves[2 * MAX_SPLITS + 1], place[2 * MAX_SPLITS + 1];
     uint8_t number[2 * MAX_SPLITS + 1];
     uint32_t n_steps = n_nodes / 2;
     step *steps = self->steps + self->first_step[tree];
     self->first_step[tree + 1] = self->first_step[tree] + n_steps;
+    order_leaves(nodes, n_nodes, n_leaves, place, self->leaf_rows + self->first_step[tree] + tree);
     for (uint32_t i = n_nodes; i--;) {
         const uint32_t left = i + nodes[i].jump, bound = nodes[i].bound;
-        n_leaves[i] = nodes[i].jump ? n_leaves[left] + n_leaves[left + 1] : 1;
         number[i] = (uint8_t)(nodes[i].jump ? --n_steps : NO_SPLIT);
         if (!nodes[i].jump)
             continue;
@@ -135,23 +135,15 @@ static bool add_tree(small_walker *self, uint32_t tree, const node *nodes, uint3
         steps[n_steps] = (step){(bound % WINDOW ^ 0x80) * 0x01010101u, n_leaves[left] * 0x01010101u,
                                 (uint16_t)found, number[left], number[left + 1]};
     }
-    for (uint32_t i = 0; i < n_nodes; i++) {
-        const uint32_t left = i + nodes[i].jump;
-        if (nodes[i].jump)
-            place[left] = place[i], place[left + 1] = place[i] + n_leaves[left];
-        else
-            self->leaf_rows[self->first_step[tree] + tree + place[i]] = nodes[i].bound;
-    }
     return true;
 }
 
-walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2)
+walker *small_trees_expand(const cfrf_model *model, arena *memory, const walker *by_rank,
+                           bool use_avx2)
 {
     const uint32_t n_trees = model->n_trees, n_nodes = COUNT(model, IS_SPLIT);
-    if (model->n_splits > MEAN_SPLITS * n_trees)
-        return NULL;
-    const threshold_walker *ranked = (threshold_walker *)thresholds_expand(model, memory, true);
-    small_walker *self = ranked ? TAKE(memory, small_walker, 1) : NULL;
+    const threshold_walker *ranked = (const threshold_walker *)by_rank;
+    small_walker *self = TAKE(memory, small_walker, 1);
     if (!self || !(self->windows = TAKE(memory, window, MAX_WINDOWS)) ||
         !(self->first_step = TAKE(memory, uint32_t, n_trees + 1)) ||
         !(self->steps = TAKE(memory, step, model->n_splits)) ||
@@ -159,7 +151,7 @@ walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2
         return NULL;
     for (uint32_t tree = 0; tree < n_trees; tree++) {
         const uint32_t root = ranked->root[tree];
-        const uint32_t size = (tree + 1 < n_trees ? ranked->root[tree + 1] : n_nodes) - root;
+        const uint32_t size = ranked->root[tree + 1] - root;
         if (size / 2 > MAX_SPLITS || !add_tree(self, tree, ranked->nodes + root, size))
             return NULL;
     }
@@ -171,9 +163,10 @@ walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2
 
 #else
 
-walker *small_trees_expand(const cfrf_model *model, arena *memory, bool use_avx2)
+walker *small_trees_expand(const cfrf_model *model, arena *memory, const walker *by_rank,
+                           bool use_avx2)
 {
-    (void)model, (void)memory, (void)use_avx2;
+    (void)model, (void)memory, (void)by_rank, (void)use_avx2;
     return NULL; /* this compiler has no vector types */
 }
 

@@ -2,26 +2,20 @@
  * their loads overlap. */
 #include "thresholds.h"
 
-enum { MAX_JUMP = UINT16_MAX, SHALLOW = 10 };
+/* Asking whether walks have arrived costs more than the last steps of a SHALLOW tree. */
+enum { SHALLOW = 10, FIRST_TURN = 8, TREE_TURN = 6, ROW_TURN = 2 };
 
-/* Lane i reads keys[slot * stride + i * shift]. */
-ALWAYS_INLINE void walk_in_step(const node *nodes, const uint32_t *starts, size_t start_shift,
-                                uint32_t depth, const uint32_t *keys, size_t stride, size_t shift,
-                                uint32_t *reached)
+enum { MAX_JUMP = UINT16_MAX };
+
+/* Move LANES walks down together. Walk i reads keys[slot * stride + i * shift]. */
+ALWAYS_INLINE void descend(const node **at, uint32_t n_steps, const uint32_t *keys, size_t stride,
+                           size_t shift)
 {
-    const node *at[LANES];
-    EACH_LANE at[lane] = nodes + starts[lane * start_shift];
-    /* Asking whether all have arrived costs more than a shallow tree's last steps. */
-    for (uint32_t n_steps = depth <= SHALLOW ? depth : SHALLOW - 2; n_steps;) {
-        for (; n_steps; n_steps--)
-            EACH_LANE at[lane] +=
-                (size_t)at[lane]->jump + (keys[at[lane]->slot * stride + lane * shift] > at[lane]->bound);
-        uint32_t jumps = 0;
-        if (depth > SHALLOW)
-            EACH_LANE jumps |= at[lane]->jump;
-        n_steps = jumps ? 2 : 0;
-    }
-    EACH_LANE reached[lane] = at[lane]->bound;
+    for (; n_steps; n_steps--)
+        EACH_LANE {
+            const uint32_t key = keys[at[lane]->slot * stride + lane * shift];
+            at[lane] += (size_t)at[lane]->jump + (key > at[lane]->bound);
+        }
 }
 
 static void make_keys(const walker *base, const double *rows, size_t n_rows, void *scratch,
@@ -31,23 +25,64 @@ static void make_keys(const walker *base, const double *rows, size_t n_rows, voi
     keys_make(&((const threshold_walker *)base)->keys, rows, n_rows, keys);
 }
 
-static void walk_forest(const walker *base, const void *keys, uint32_t *reached)
+static size_t drop_arrived(const node *nodes, const uint32_t *at, uint32_t *trees, size_t count)
+{
+    size_t n_left = 0;
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t tree = trees[i];
+        trees[n_left] = tree;
+        n_left += nodes[at[tree]].jump != 0;
+    }
+    return n_left;
+}
+
+/* All trees take a turn of a few steps, and those that have arrived drop out. */
+static void walk_forest(const walker *base, uint32_t first, uint32_t count, const void *keys,
+                        uint32_t *reached)
 {
     const threshold_walker *self = (const threshold_walker *)base;
-    for (uint32_t tree = 0; tree < self->n_trees; tree += LANES) {
-        uint32_t depth = 0;
-        EACH_LANE depth = self->depth[tree + lane] > depth ? self->depth[tree + lane] : depth;
-        walk_in_step(self->nodes, self->root + tree, 1, depth, keys, 1, 0, reached + tree);
+    const bool is_shallow = self->most_depth <= SHALLOW;
+    const node *nodes = self->nodes, *at[LANES];
+    for (size_t i = 0; i < count; i += LANES) {
+        EACH_LANE at[lane] = nodes + self->root[first + (i + lane < count ? i + lane : i)];
+        descend(at, is_shallow ? self->most_depth : FIRST_TURN, keys, 1, 0);
+        EACH_LANE reached[i + lane] = is_shallow ? at[lane]->bound : (uint32_t)(at[lane] - nodes);
     }
+    if (is_shallow)
+        return;
+    uint32_t *unfinished = reached + count;
+    for (uint32_t tree = 0; tree < count; tree++)
+        unfinished[tree] = tree;
+    for (size_t n_left = count; (n_left = drop_arrived(nodes, reached, unfinished, n_left));) {
+        EACH_LANE unfinished[n_left + lane] = unfinished[n_left - 1];
+        for (size_t i = 0; i < n_left; i += LANES) {
+            EACH_LANE at[lane] = nodes + reached[unfinished[i + lane]];
+            descend(at, TREE_TURN, keys, 1, 0);
+            EACH_LANE reached[unfinished[i + lane]] = (uint32_t)(at[lane] - nodes);
+        }
+    }
+    for (uint32_t tree = 0; tree < count; tree++)
+        reached[tree] = nodes[reached[tree]].bound;
 }
 
 static void walk_tree(const walker *base, uint32_t tree, const void *keys, size_t n_rows,
                       uint32_t *reached)
 {
     const threshold_walker *self = (const threshold_walker *)base;
-    for (size_t row = 0; row < n_rows; row += LANES)
-        walk_in_step(self->nodes, self->root + tree, 0, self->depth[tree],
-                     (const uint32_t *)keys + row * self->keys.n_slots, LANES, 1, reached + row);
+    const uint32_t depth = self->depth[tree];
+    for (size_t row = 0; row < n_rows; row += LANES) {
+        const uint32_t *group = (const uint32_t *)keys + row * self->keys.n_slots;
+        const node *at[LANES];
+        EACH_LANE at[lane] = self->nodes + self->root[tree];
+        for (uint32_t n_steps = depth <= SHALLOW ? depth : FIRST_TURN; n_steps;) {
+            uint32_t jumps = 0;
+            descend(at, n_steps, group, LANES, 1);
+            if (depth > SHALLOW)
+                EACH_LANE jumps |= at[lane]->jump;
+            n_steps = jumps ? ROW_TURN : 0;
+        }
+        EACH_LANE reached[row + lane] = at[lane]->bound;
+    }
 }
 
 /* The image interleaves the trees level by level. Find each node's tree, and each tree's size. */
@@ -98,11 +133,10 @@ static bool place_nodes(const cfrf_model *model, threshold_walker *self, const k
 walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank)
 {
     const uint32_t n_nodes = COUNT(model, IS_SPLIT), n_trees = model->n_trees;
-    const size_t n_padded = round_up(n_trees, LANES);
     threshold_walker *self = TAKE(memory, threshold_walker, 1);
     if (!self || !(self->nodes = TAKE(memory, node, n_nodes)) ||
-        !(self->root = TAKE(memory, uint32_t, n_padded)) ||
-        !(self->depth = TAKE(memory, uint32_t, n_padded)))
+        !(self->root = TAKE(memory, uint32_t, n_trees + 1)) ||
+        !(self->depth = TAKE(memory, uint32_t, n_trees)))
         return NULL;
     arena temporary = {0};
     key_test *tests = TAKE(&temporary, key_test, COUNT(model, TEST_OPERAND));
@@ -115,9 +149,9 @@ walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank)
         fits = place_nodes(model, self, tests, tree_of, cursors, cursors + n_trees);
     }
     arena_free(&temporary);
-    for (size_t tree = n_trees; tree < n_padded; tree++)
-        self->root[tree] = self->root[tree - 1], self->depth[tree] = self->depth[tree - 1];
+    self->root[n_trees] = n_nodes;
     self->n_trees = n_trees;
+    self->most_depth = model->depth;
     self->base = (walker){4 * (size_t)self->keys.n_slots, make_keys, walk_forest, walk_tree};
     return fits ? &self->base : NULL;
 }

@@ -13,9 +13,29 @@ typedef struct {
 typedef struct {
     walker base;
     key_maker keys;
-    uint32_t n_trees;
-    uint32_t *root, *depth; /* the last tree's are repeated, up to a multiple of LANES */
+    uint32_t n_trees, most_depth;
+    uint32_t *root; /* for each tree, and for the end */
+    uint32_t *depth;
     node *nodes;
 } threshold_walker;
+
+/* Number one tree's leaves from left to right. For each node, count the leaves below it and find
+ * the first one's place; and list the leaves' rows in that order. */
+static inline void order_leaves(const node *nodes, uint32_t n_nodes, uint32_t *n_leaves,
+                                uint32_t *place, uint32_t *leaf_rows)
+{
+    for (uint32_t i = n_nodes; i--;) {
+        const uint32_t left = i + nodes[i].jump;
+        n_leaves[i] = nodes[i].jump ? n_leaves[left] + n_leaves[left + 1] : 1;
+    }
+    place[0] = 0;
+    for (uint32_t i = 0; i < n_nodes; i++) {
+        const uint32_t left = i + nodes[i].jump;
+        if (nodes[i].jump)
+            place[left] = place[i], place[left + 1] = place[i] + n_leaves[left];
+        else
+            leaf_rows[place[i]] = nodes[i].bound;
+    }
+}
 
 #endif

@@ -9,7 +9,7 @@ from tests.random_forests import FAMILIES, random_forest
 
 RUNTIME = Path(cfrf_runtime.__file__).parent
 FLAGS = [
-    "-g", "-ffp-contract=off", "-fno-sanitize-recover=all",
+    "-g", "-ffp-contract=off", "-DSLOT_COST=0", "-fno-sanitize-recover=all",
     "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-coverage=trace-cmp",
 ]  # fmt: skip
 
@@ -23,6 +23,9 @@ def build(folder, optimise="-O1"):
             forest = random_forest(family, seed, **shape)
             (corpus / f"{family} {seed}").write_bytes(write_image(forest))
     (corpus / "deep").write_bytes(write_image(random_forest("votes", 1, depth=12, n_trees=9)))
+    for family in ("votes", "lead", "prototypes"):  # enough trees to stop a vote early
+        forest = random_forest(family, depth=1, n_trees=33)
+        (corpus / f"many {family}").write_bytes(write_image(forest))
     (corpus / "file").write_bytes(write_cfrf(random_forest("votes", depth=1, n_trees=1)))
     engine = [c for c in sorted(RUNTIME.glob("*/*.c")) if c.stem not in ("module", "rows")]
     sources = [*sorted(Path(__file__).parent.glob("*.c")), *engine]

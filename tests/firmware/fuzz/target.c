@@ -70,6 +70,11 @@ static void compare_with_core(const plan *plan, const double *rows, const float 
     }
     if (share > 0)
         compare_scores(model, share, scratch, own);
+    const int32_t with_values = labels[0];
+    scratch = realloc(scratch, plan_scratch_size(plan, 1));
+    memcpy(overwritten, rows, model->n_columns * sizeof *rows);
+    plan_predict(plan, overwritten, memberships, 1, scratch, labels, NULL); /* may stop early */
+    REQUIRE(labels[0] == with_values);
     free(overwritten), free(values), free(expected), free(scratch), free(own);
 }
 
