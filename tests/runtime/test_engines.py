@@ -105,12 +105,13 @@ def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
     readings = rng.normal(size=3000).astype(precision).astype(float)
     trees = [replace(t, threshold=rng.choice(readings, t.n_nodes)) for t in forest.trees]
     contents = unpack(write_cfrf(replace(forest, trees=tuple(trees))))
-    rows = rng.choice([*readings, *[np.nan] * 300], (330, 4))
+    rows = rng.choice([*readings, *[np.nan] * 300], (1100, 4))
     expected = run(NumpyEngine(*contents), rows, False).values
     for level in (WITHOUT_AVX2, FASTEST):
         engine = Engine(*contents, level)
         assert engine.path == path or sys.platform == "win32"
-        np.testing.assert_array_equal(run(engine, rows, False).values, expected)
+        for count in (9, 1025, 1100):  # the last block has a few rows, one, or most of a chunk
+            np.testing.assert_array_equal(run(engine, rows[:count], False).values, expected[:count])
         np.testing.assert_array_equal([engine.predict_one(row) for row in rows], expected[:, 0])
 
 

@@ -5,7 +5,7 @@
 /* A split is one record of words: its column, then a reference to each child. */
 enum { COLUMN, CHILDREN };
 
-/* A crisp number is in one set or two. Lists are padded to two, so that their loop is predictable. */
+/* A crisp number is in one set or two. Lists are padded to two, so that loops are predictable. */
 enum { SHORTEST_LIST = 2 };
 
 /* Trees share the queue, so that one's steps fill the time that another waits for its loads. */
@@ -72,11 +72,11 @@ static void list_memberships(const spreader *self, const float *degrees, const b
 }
 
 /* List the leaves that the row reaches in some of the trees. Return how many. */
-static size_t spread(const spreader *self, uint32_t first_tree, uint32_t end_tree, const buffers *at)
+static size_t spread(const spreader *self, uint32_t first, uint32_t end, const buffers *at)
 {
     visit *splits_end = at->splits, *leaves_end = at->leaves;
     const float min_weight = self->min_weight;
-    for (uint32_t tree = first_tree; tree < end_tree; tree++) {
+    for (uint32_t tree = first; tree < end; tree++) {
         const uint32_t root = self->roots[tree];
         *(root & IS_LEAF ? leaves_end++ : splits_end++) = (visit){root & ~IS_LEAF, tree, 1};
     }
@@ -121,8 +121,9 @@ void fuzzy_pool(const spreader *self, const leaf_table *table, const float *degr
     lay_out(self, scratch, &at);
     list_memberships(self, degrees, &at);
     for (uint32_t first = 0; first < model->n_trees; first += TREES_A_TURN) {
-        const uint32_t end = first + TREES_A_TURN;
-        const size_t n_reached = spread(self, first, end < model->n_trees ? end : model->n_trees, &at);
+        const uint32_t n_left = model->n_trees - first;
+        const uint32_t end = first + (n_left < TREES_A_TURN ? n_left : TREES_A_TURN);
+        const size_t n_reached = spread(self, first, end, &at);
         for (size_t i = 0; !is_weighted && i < n_reached; i++)
             at.leaves[i].weight = 1;
         if (POOL(model) >= POOL_MIN)
@@ -174,8 +175,8 @@ spreader *fuzzy_expand(const cfrf_model *model, arena *memory)
         if (get(model, TEST_KIND, test) != KIND_FUZZY)
             return NULL;
         *word++ = get(model, TEST_COLUMN, test);
-        for (uint32_t node = first_child(model, split); node < first_child(model, split + 1); node++)
-            *word++ = reference_to(model, node);
+        for (uint32_t branch = 0; branch < count_children(model, split); branch++)
+            *word++ = reference_to(model, first_child(model, split) + branch);
     }
     return self;
 }

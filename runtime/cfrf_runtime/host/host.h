@@ -27,7 +27,7 @@
 #endif
 
 /* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
-enum { LANES = 8, SMALL_TREE_ROWS = 128, MAX_BLOCK_ROWS = 256 };
+enum { LANES = 8, SMALL_TREE_ROWS = 128, MAX_BLOCK_ROWS = 1024 };
 
 #define EACH_LANE for (size_t lane = 0; lane < LANES; lane++)
 

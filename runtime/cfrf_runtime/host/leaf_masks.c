@@ -59,7 +59,7 @@ ALWAYS_INLINE void rule_out(const walker *base, const uint32_t *keys, uint32_t *
             left[slot->rulings[i].tree] &= slot->rulings[i].stays;
     }
     for (size_t tree = 0; tree < n_trees; tree++)
-        reached[tree] = self->leaf_rows[self->first_leaf[tree] + (size_t)__builtin_ctzll(left[tree])];
+        reached[tree] = self->leaf_rows[self->first_leaf[tree] + __builtin_ctzll(left[tree])];
 }
 
 static void walk_forest(const walker *base, uint32_t first, uint32_t count,
@@ -147,7 +147,8 @@ walker *leaf_masks_expand(const cfrf_model *model, arena *memory, const walker *
     qsort(rulings, n_splits, sizeof *rulings, compare_rulings);
     for (uint32_t i = 0; i < n_splits; i++) {
         if (!i || rulings[i].slot != rulings[i - 1].slot)
-            self->slots[self->n_slots++] = (slot_rulings){.slot = rulings[i].slot, .rulings = rulings + i};
+            self->slots[self->n_slots++] =
+                (slot_rulings){.slot = rulings[i].slot, .rulings = rulings + i};
         self->slots[self->n_slots - 1].count++;
     }
     if (!beats_walking(self, plain))

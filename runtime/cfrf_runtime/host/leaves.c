@@ -1,7 +1,7 @@
 /* The leaf table unpacked, and the sums over it. */
 #include "host.h"
 
-typedef enum { SCALARS, DENSE_ROWS, SPARSE_ROWS } leaf_form;
+typedef enum { SCALARS, DENSE_ROWS, SPARSE_ROWS, SINGLE_ENTRIES } leaf_form;
 
 struct leaf_table {
     leaf_form form;
@@ -46,6 +46,7 @@ static void expand_rows(const cfrf_model *model, arena *memory, leaf_table *tabl
     } else if ((table->values = TAKE(memory, uint64_t, n_entries)) &&
                (table->output = TAKE(memory, uint32_t, n_entries)) &&
                (table->start = TAKE(memory, uint32_t, n_rows + 1))) {
+        bool are_single = true;
         for (uint32_t row = 0, entry = 0, n_kept = 0; row < n_rows; row++) {
             for (; entry < entry_start(model, row + 1); entry++) {
                 table->values[n_kept] = entry_value(model, entry);
@@ -53,7 +54,9 @@ static void expand_rows(const cfrf_model *model, arena *memory, leaf_table *tabl
                 n_kept += table->values[n_kept] != 0;
             }
             table->start[row + 1] = n_kept;
+            are_single &= n_kept == row + 1;
         }
+        table->form = are_single ? SINGLE_ENTRIES : SPARSE_ROWS;
     }
 }
 
@@ -73,7 +76,8 @@ static void find_swings(const cfrf_model *model, arena *memory, leaf_table *tabl
     const bool is_exact = widest * (model->total_weight + 1) < 0x1p52;
     if (is_exact && (table->swing = TAKE(memory, uint64_t, model->n_trees + 1)))
         for (uint32_t tree = model->n_trees; tree--;)
-            table->swing[tree] = table->swing[tree + 1] + tree_weight(model, tree) * (uint64_t)widest;
+            table->swing[tree] =
+                table->swing[tree + 1] + tree_weight(model, tree) * (uint64_t)widest;
 }
 
 leaf_table *leaves_expand(const cfrf_model *model, arena *memory, bool use_avx2)
@@ -112,6 +116,8 @@ ALWAYS_INLINE void add_leaf(const leaf_table *table, leaf_form form, uint32_t ro
 {
     if (form == SCALARS) {
         *totals += weight * table->values[row];
+    } else if (form == SINGLE_ENTRIES) {
+        totals[table->output[row]] += weight * table->values[row];
     } else if (form == DENSE_ROWS) {
         const int32_t *entries = table->dense + (size_t)row * table->width;
         for (size_t output = 0; output < table->width; output++)
@@ -147,6 +153,8 @@ static void add_any(const leaf_table *table, bool by_row, size_t tree, const uin
 {
     if (table->form == SCALARS)
         add_leaves(table, SCALARS, by_row, tree, reached, count, totals);
+    else if (table->form == SINGLE_ENTRIES)
+        add_leaves(table, SINGLE_ENTRIES, by_row, tree, reached, count, totals);
     else if (table->form == SPARSE_ROWS)
         add_leaves(table, SPARSE_ROWS, by_row, tree, reached, count, totals);
     else if (table->use_avx2)

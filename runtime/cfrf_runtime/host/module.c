@@ -102,7 +102,8 @@ static PyObject *answer(Engine *self, PyObject *given, bool as_list, double *row
     float *memberships = (float *)(values + model->n_values);
     double *scratch = values + model->n_values + model->n_memberships;
     int32_t label;
-    const int is_imprecise = rows_read(&self->reader, given, row, memberships, model->n_memberships);
+    const int is_imprecise =
+        rows_read(&self->reader, given, row, memberships, model->n_memberships);
     if (is_imprecise < 0)
         return NULL;
     plan_predict(&self->plan, row, is_imprecise ? memberships : NULL, 1, scratch, &label,
@@ -187,7 +188,8 @@ static bool batch_fits(const cfrf_model *model, const batch *given)
         return false;
     const size_t n_rows = (size_t)rows->shape[0];
     return holds(&given->labels, n_rows, sizeof(int32_t)) &&
-           (!given->values.obj || holds(&given->values, n_rows * model->n_values, sizeof(double))) &&
+           (!given->values.obj ||
+            holds(&given->values, n_rows * model->n_values, sizeof(double))) &&
            (!given->memberships.obj ||
             holds(&given->memberships, n_rows * model->n_memberships, sizeof(float)));
 }
@@ -222,12 +224,14 @@ static PyObject *run(PyObject *object, PyObject *args)
 
 static PyMethodDef engine_methods[] = {
     {"predict_one", (PyCFunction)(void (*)(void))predict_one, METH_FASTCALL | METH_KEYWORDS,
-     "predict_one($self, row)\n--\n\nReturn the label or value of a 1-D array, list, tuple or dict."},
+     "predict_one($self, row)\n--\n\n"
+     "Return the label or value of a 1-D array, list, tuple or dict."},
     {"predict_proba_one", (PyCFunction)(void (*)(void))predict_proba_one,
      METH_FASTCALL | METH_KEYWORDS,
      "predict_proba_one($self, row)\n--\n\nReturn one row's probabilities, as a list."},
     {"run", run, METH_VARARGS,
-     "run($self, rows, labels, values, memberships, /)\n--\n\nScore encoded rows, without the GIL."},
+     "run($self, rows, labels, values, memberships, /)\n--\n\n"
+     "Score encoded rows, without the GIL."},
     {0},
 };
 

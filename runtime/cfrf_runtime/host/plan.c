@@ -1,7 +1,7 @@
 /* Choose a model's path at load, and take rows down it. */
 #include "host.h"
 
-enum { BLOCK_BYTES = 1 << 17 };
+enum { BLOCK_BYTES = 1 << 18 };
 
 /* With more splits than this in the mean tree, walking beats the paths for small trees. */
 enum { SMALL_TREE_SPLITS = 96 };

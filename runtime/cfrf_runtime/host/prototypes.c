@@ -200,7 +200,8 @@ walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t
         for (uint32_t i = 0; i < n_roots; i++)
             self->roots[i] = references[roots ? roots[i] : i];
         self->model = model;
-        self->base = (walker){4 * (COUNT(model, AXIS_COLUMN) + 1), make_keys, walk_forest, walk_tree};
+        const size_t key_bytes = (COUNT(model, AXIS_COLUMN) + 1) * sizeof(float);
+        self->base = (walker){key_bytes, make_keys, walk_forest, walk_tree};
     }
     arena_free(&temporary);
     return has_room ? &self->base : NULL;

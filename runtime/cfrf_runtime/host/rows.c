@@ -45,7 +45,8 @@ static int open_columns(row_reader *reader, PyObject *columns, PyObject *codes)
         row_column *column = &reader->columns[i];
         if (open_column(column, PyTuple_GET_ITEM(columns, i), PyTuple_GET_ITEM(codes, i)) < 0)
             return -1;
-        reader->takes_any_numbers &= !column->codes && column->allows_missing && !column->is_ignored;
+        reader->takes_any_numbers &=
+            !column->codes && column->allows_missing && !column->is_ignored;
     }
     return 0;
 }
@@ -171,8 +172,9 @@ static bool read_array(const row_reader *reader, PyObject *row, double *encoded)
     Py_buffer view;
     if (PyObject_GetBuffer(row, &view, PyBUF_RECORDS_RO) < 0)
         return false;
-    bool is_read = view.ndim == 1 && view.shape[0] == reader->n_columns &&
-                   rows_copy_numbers(view.format, view.buf, view.strides[0], view.shape[0], encoded);
+    bool is_read =
+        view.ndim == 1 && view.shape[0] == reader->n_columns &&
+        rows_copy_numbers(view.format, view.buf, view.strides[0], view.shape[0], encoded);
     PyBuffer_Release(&view);
     for (Py_ssize_t i = 0; is_read && !reader->takes_any_numbers && i < reader->n_columns; i++)
         is_read = encode_number(&reader->columns[i], &encoded[i]);

@@ -27,7 +27,7 @@ typedef struct {
 int rows_open(row_reader *reader, PyObject *schema);
 void rows_close(row_reader *reader);
 
-/* As above, but 1 if encode_row() gave `n_memberships` more numbers, for a row of imprecise values. */
+/* As above, but 1 if encode_row() gave `n_memberships` more numbers, for an imprecise row. */
 int rows_read(const row_reader *reader, PyObject *row, double *encoded, float *memberships,
               Py_ssize_t n_memberships);
 

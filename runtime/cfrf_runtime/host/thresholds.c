@@ -74,7 +74,7 @@ static void walk_tree(const walker *base, uint32_t tree, const void *keys, size_
         const uint32_t *group = (const uint32_t *)keys + row * self->keys.n_slots;
         const node *at[LANES];
         EACH_LANE at[lane] = self->nodes + self->root[tree];
-        for (uint32_t n_steps = depth <= SHALLOW ? depth : FIRST_TURN; n_steps;) {
+        for (uint32_t n_steps = depth <= SHALLOW ? depth : depth / 2; n_steps;) {
             uint32_t jumps = 0;
             descend(at, n_steps, group, LANES, 1);
             if (depth > SHALLOW)
