@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.ensemble import BaggingRegressor, ExtraTreesClassifier, RandomForestClassifier
 from sklearn.model_selection import train_test_split
+from xgboost import XGBRegressor
 
 import cfrf
 import cfrf_runtime
@@ -169,3 +170,13 @@ def test_every_key_of_the_report_is_documented():
     parts = {k for k in found if is_dataclass(k) and k.__name__ not in ("Forest", "Source")}
     keys = {field.name for part in parts for field in fields(part)} | set(Work._fields)
     assert keys - set(re.findall(r"`(\w+)`", page.partition("## The report as data")[2])) == set()
+
+
+def test_large_targets_under_xgboosts_log_link(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = rng.random((300, 3))
+    fitted = XGBRegressor(objective="reg:gamma", n_estimators=10, n_jobs=1)
+    fitted.fit(rows, 4e8 * (1 + 0.1 * rows[:, 0]))
+    cfrf.export(fitted, tmp_path / "model.cfrf")
+    found = cfrf_runtime.load(tmp_path / "model.cfrf").predict(rows)
+    np.testing.assert_allclose(found, fitted.predict(rows), rtol=2e-5)

@@ -71,7 +71,7 @@ def _scale(
         leaves = np.vstack([tree.value[tree.is_leaf] for tree in forest.trees])
         span = np.maximum(span, np.ptp(leaves, axis=0) / forest.divisor)
     rounding = np.finfo(found.values.dtype).eps + len(forest.trees) * np.finfo(float).eps
-    floor = 1.0 if source.sums_in_float32 else rounding / tolerance
+    floor: float | NDArray[np.float64] = 1.0 if source.sums_in_float32 else rounding / tolerance
     if source.sums_in_float32 and forest.link == Link.EXP:  # what is rounded is the logarithm
         floor = 1 + np.abs(np.log(np.maximum(values, np.finfo(float).tiny)))
     return np.maximum(span + floor * np.abs(values), np.finfo(float).tiny)
