@@ -164,6 +164,10 @@ class Notation:
         )
 
 
+#: For cells that are seen before a file has a notation.
+is_no_number = Notation().is_no_number
+
+
 class Categories:
     """Finds cells among a model's categories or class labels, whatever their type."""
 
