@@ -28,9 +28,8 @@ CLUSTERS = (2, 3, 5, 8, 13)
 
 #: Plain fuzzy c-means on all columns, and a random choice of the leaf to split.
 PUBLISHED = {
-    "fuzzifier": 2, "max_rounds": 100, "n_draws": 1, "max_features": None, "max_node_rows": None,
-    "target_weight": 1, "target_scaling": "global", "boundary": "midway", "prototype_bits": 23,
-    "max_splits": 50, "node_choice": "full",
+    "fuzzifier": 2, "max_rounds": 100, "n_draws": 1, "max_features": None, "target_weight": 1,
+    "target_scaling": "global", "prototypes": "plain", "max_splits": 50, "node_choice": "full",
 }  # fmt: skip
 
 

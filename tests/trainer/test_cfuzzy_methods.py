@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from cfrf_runtime.columns import Column
+from cfrf_trainer.bagging import weigh_by_loss
 from cfrf_trainer.cfuzzy.cmeans import cluster, find_memberships, structurability
 from cfrf_trainer.cfuzzy.contexts import assign_rows, context_memberships
-from cfrf_trainer.cfuzzy.forest import weigh_by_loss
 from cfrf_trainer.cfuzzy.owa import Standings, aggregate, evolve
 from cfrf_trainer.cfuzzy.space import MAX_CATEGORY_AXES, fewest_mantissa_bits, learn_axes
 from cfrf_trainer.cfuzzy.splitting import round_mantissas

@@ -10,7 +10,7 @@ from cfrf_trainer import CFuzzyTreeClassifier, CFuzzyTreeRegressor
 
 PUBLISHED = {
     "fuzzifier": 2, "max_rounds": 100, "n_draws": 1, "max_features": None, "target_weight": 1,
-    "target_scaling": "global", "boundary": "midway", "prototype_bits": 23,
+    "target_scaling": "global", "prototypes": "plain",
 }  # fmt: skip
 X, Y = make_classification(600, 6, n_informative=4, n_classes=3, flip_y=0.2, random_state=0)
 
@@ -40,7 +40,7 @@ def test_the_root_varies_by_its_count_times_its_gini_impurity():
     assert grown()._members[0][0].variability[0] == pytest.approx(len(Y) * (1 - shares @ shares))
 
 
-@pytest.mark.parametrize("parameters", [{}, {"n_clusters": 5}, {"max_node_rows": 20}, PUBLISHED])
+@pytest.mark.parametrize("parameters", [{}, {"n_clusters": 5}, PUBLISHED])
 def test_node_counts_are_those_of_the_exported_routing(parameters):
     model = grown(max_splits=30, **parameters)
     tree = tree_of(model)
@@ -101,14 +101,14 @@ def test_codes_make_classes_a_number_to_the_clustering():
 def test_the_best_boundary_is_where_the_classes_meet():
     x = np.exp(np.linspace(0, 5, 200))[:, None]
     y = np.arange(200) >= 60
-    model = CFuzzyTreeClassifier(max_splits=1, prototype_bits=23, random_state=0)
+    model = CFuzzyTreeClassifier(max_splits=1, random_state=0)
     assert model.fit(x, y).score(x, y) == 1
-    assert model.set_params(boundary="midway").fit(x, y).score(x, y) < 0.9
+    assert model.set_params(prototypes="plain").fit(x, y).score(x, y) < 0.9
 
 
 @pytest.mark.parametrize("n_clusters", [2, 3])
 def test_no_leaf_is_lighter_than_asked(n_clusters):
-    tree = tree_of(grown(min_weight_fraction_leaf=0.05, n_clusters=n_clusters, max_node_rows=40))
+    tree = tree_of(grown(min_weight_fraction_leaf=0.05, n_clusters=n_clusters))
     assert tree.count.min() >= 30
     assert tree.n_nodes > 8
 
@@ -123,10 +123,11 @@ def test_merged_prototypes_are_reported():
         CFuzzyTreeClassifier(**PUBLISHED, max_splits=1).fit(*load_digits(return_X_y=True))
 
 
-def test_rounding_does_not_keep_a_large_node_whole():
+def test_rounding_does_not_keep_a_large_node_whole(monkeypatch):
+    monkeypatch.setattr("cfrf_trainer.cfuzzy.settings.fewest_mantissa_bits", lambda _: 2)
     x = np.concatenate([np.zeros(300), 100 + np.arange(200) / 1000])[:, None]
     y = x[:, 0] > 100.1
-    assert CFuzzyTreeClassifier(prototype_bits=2, random_state=0).fit(x, y).score(x, y) > 0.96
+    assert CFuzzyTreeClassifier(random_state=0).fit(x, y).score(x, y) > 0.96
 
 
 @pytest.mark.parametrize("pruning", ["rep", "pep", "mep", "cvp", "ccp"])
@@ -177,7 +178,7 @@ def test_class_contexts_hold_one_class_each_and_are_pruned_as_a_whole():
 
 def test_a_context_weighs_its_rows_by_membership():
     x, y = np.array([[0], [1], [3], [4]]), np.array([0, 2, 6, 10])
-    model = CFuzzyTreeRegressor(n_contexts=2, max_splits=0, fuzzifier=2, prototype_bits=23)
+    model = CFuzzyTreeRegressor(n_contexts=2, max_splits=0, fuzzifier=2, prototypes="plain")
     tree = tree_of(model.fit(x, y))
     memberships = np.array([1 - y / 10, y / 10])
     counts = memberships.sum(axis=1)

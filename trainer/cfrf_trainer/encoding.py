@@ -12,12 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from cfrf_formats.forest import Precision
 from cfrf_runtime.columns import Column, Label
 from cfrf_trainer.errors import InputTypeError, TrainingError
 
 #: A text column names its rows if it has this many values and this share of them are distinct.
 ID_MIN_VALUES = 20
 ID_MIN_DISTINCT_SHARE = 0.95
+#: float32 serves a column while its steps there are below this share of the column's spread.
+MAX_FLOAT32_STEP = 1e-4
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
@@ -63,6 +66,24 @@ def learn_column(name: str, cells: pd.Series) -> tuple[Column, NDArray[np.float6
         found = f"{len(categories):,} different values in {n_values:,} rows"
         return _ignore(name, cells, f"looks like an identifier, with {found}")
     return Column(name, categories, unknown="missing"), codes
+
+
+def choose_precision(columns: Sequence[Column], rows: NDArray[np.float64]) -> Precision:
+    """Return float32, unless it would blur a column of numbers."""
+    for column, values in zip(columns, rows.T, strict=True):
+        distinct = np.unique(values[~np.isnan(values)])
+        if column.categories is None and len(distinct) > 1 and not _suits_float32(distinct):
+            return "float64"
+    return "float32"
+
+
+def _suits_float32(values: NDArray[np.float64]) -> bool:
+    """Judge by the middle half of a column's distinct values, which are in order."""
+    if not 1e-20 < np.abs(values).max() < 1e20:
+        return False
+    low, high = values[len(values) // 4], values[-1 - len(values) // 4]
+    step = np.spacing(np.float32(max(abs(low), abs(high))))
+    return bool(step <= MAX_FLOAT32_STEP * (high - low))
 
 
 def _ignore(name: str, cells: pd.Series, reason: str) -> tuple[Column, NDArray[np.float64]]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Data, Ints, kernel
+from cfrf_trainer.cfuzzy.data import Data
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 
 @kernel

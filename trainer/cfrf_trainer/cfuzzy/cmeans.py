@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
 from cfrf_runtime.layout import MIN_DISTANCE
-
-Floats = NDArray[np.float64]
+from cfrf_trainer.kernels import Floats
 
 #: Clustering has settled once no coordinate moves this far in a round.
 TOLERANCE = 1e-5

@@ -5,16 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from cfrf_trainer.cfuzzy.cmeans import Floats
+from cfrf_trainer.kernels import Floats, Ints
 
-Ints = NDArray[np.int64]
 Coordinates = NDArray[np.float32]
-
-# No fast math: training rows must take the branches that the engines would give them.
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class Targets(NamedTuple):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.random import Generator
 
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Coordinates, Ints, kernel
+from cfrf_trainer.cfuzzy.data import Coordinates
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 
 @kernel

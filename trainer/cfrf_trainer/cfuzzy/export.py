@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from cfrf_formats.ragged import Ragged, offsets, spans
 from cfrf_formats.tree import Kind, Tree, build_tree
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Ints
 from cfrf_trainer.cfuzzy.nodes import Member, Nodes
+from cfrf_trainer.kernels import Floats, Ints
 
 
 def to_tree(member: Member, value: Floats, weight: float) -> Tree:

@@ -3,41 +3,34 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from numpy.random import Generator
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from cfrf_formats.forest import Forest
-from cfrf_runtime.layout import MAX_TREES
+from cfrf_formats.walking import as_votes
+from cfrf_trainer.bagging import find_scored, in_threads, weigh_by_loss
 from cfrf_trainer.base import ForestClassifier, ForestRegressor
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Ints
+from cfrf_trainer.cfuzzy.estimator import CFuzzyEstimator
 from cfrf_trainer.cfuzzy.nodes import Member
 from cfrf_trainer.cfuzzy.owa import SCOPES, answer_by_rank, fit_rank_weights
-from cfrf_trainer.cfuzzy.settings import blend_of
+from cfrf_trainer.cfuzzy.settings import ClassSettings, blend_of
 from cfrf_trainer.cfuzzy.splitting import round_mantissas
 from cfrf_trainer.cfuzzy.training_set import TrainingSet
-from cfrf_trainer.cfuzzy.tree import CFuzzyEstimator, ClassSettings
 from cfrf_trainer.errors import TrainingError
-from cfrf_trainer.parameters import FLAG, Rule, check_values, one_of, or_none, whole
+from cfrf_trainer.kernels import Floats, Ints
+from cfrf_trainer.parameters import FLAG, check_values, one_of, or_none
 from cfrf_trainer.pruning.methods import Pruner
 
 FOREST_RULES = {
-    "n_estimators": whole(1, MAX_TREES),
     "bootstrap": FLAG,
-    "oob_score": FLAG,
     "tree_weighting": or_none(one_of("quality", "relative")),
     "owa": or_none(one_of(*SCOPES)),
     "voting": one_of("soft", "hard"),
-    "n_jobs": or_none(
-        Rule("a whole number other than 0", lambda n: isinstance(n, int | np.integer) and n != 0)
-    ),
 }
 
 
@@ -71,23 +64,7 @@ class CFuzzyForest(CFuzzyEstimator):
         values = super()._exported_values(member)
         # Where a row reaches one leaf, the leaf can vote beforehand, and the sum stays plain.
         is_crisp = len(member) == 1 and member[0].rank_weights is None
-        return _one_vote(values) if self._votes_hard and is_crisp else values
-
-    def _size(self) -> int:
-        return self.n_estimators
-
-    def _draw(self, seed: int) -> Ints:
-        if not self._is_bagged:
-            return self._growing.copy()
-        # Unlike Generator, RandomState promises the same numbers in every release of NumPy.
-        return np.random.RandomState(seed).choice(self._growing, len(self._growing))
-
-    def _has_unseen_rows(self) -> bool:
-        return self.bootstrap
-
-    def _map(self, work: Callable[[Any], Any], inputs: Iterable[Any]) -> Iterator[Any]:
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        return iter(parallel(delayed(work)(each) for each in inputs))
+        return as_votes(values) if self._votes_hard and is_crisp else values
 
     def _check_parameters(self) -> Pruner | None:
         check_values(self.get_params(deep=False), FOREST_RULES)
@@ -101,37 +78,31 @@ class CFuzzyForest(CFuzzyEstimator):
                 "owa sends a row to every leaf, but contexts are blended by the one leaf that it "
                 "reaches in each. Set owa or n_contexts to None."
             )
-        self._is_bagged = bool(self.bootstrap)
         self._votes_hard = getattr(self, "voting", None) == "hard"
         return super()._check_parameters()
 
     def _combine(
-        self,
-        training: TrainingSet,
-        members: list[Member],
-        is_pruned_on_x: bool,
-        rng: np.random.Generator,
-    ) -> None:
+        self, training: TrainingSet, members: list[Member], is_pruned_on_x: bool, rng: Generator
+    ) -> list[Member]:
         self.oob_is_optimistic_ = is_pruned_on_x or self.owa is not None
-        self._weights = np.ones(len(members))
         if self.tree_weighting:
             self._weights = self._weigh_members(training, members)
         if self.owa:
             members = self._add_rank_weights(training, members, rng)
         if self.oob_score:
             self._score_out_of_bag(training, members)
-        self._members = members
+        return members
 
     def _weigh_members(self, training: TrainingSet, members: list[Member]) -> Floats:
         def loss(tree: int) -> float:
             unseen = self._unseen(training, self._seeds[tree])
             return training.mean_loss(members[tree], unseen, training.weight)
 
-        losses = np.array(list(self._map(loss, range(len(members)))))
+        losses = np.array(list(in_threads(loss, range(len(members)), self.n_jobs)))
         return weigh_by_loss(losses, self.tree_weighting == "relative", is_classifier(self))
 
     def _add_rank_weights(
-        self, training: TrainingSet, members: list[Member], rng: np.random.Generator
+        self, training: TrainingSet, members: list[Member], rng: Generator
     ) -> list[Member]:
         trees = [member[0] for member in members]
         found = fit_rank_weights(
@@ -154,13 +125,7 @@ class CFuzzyForest(CFuzzyEstimator):
 
     def _score_out_of_bag(self, training: TrainingSet, members: list[Member]) -> None:
         answers = self._answer_out_of_bag(training, members)
-        scored = np.flatnonzero(~np.isnan(answers[:, 0]))
-        if n_unscored := np.count_nonzero(training.weight[: self._n_samples]) - len(scored):
-            warnings.warn(
-                f"{n_unscored:,} row(s) are in every tree's bag, and oob_score_ leaves them out. "
-                "Grow more trees to score them all.",
-                stacklevel=4,
-            )
+        scored = find_scored(answers, training.weight[: self._n_samples])
         if self.oob_is_optimistic_:
             warnings.warn(
                 "oob_score_ is too good, since the out-of-bag rows also pruned the trees or set "
@@ -184,30 +149,14 @@ class CFuzzyForest(CFuzzyEstimator):
                 answers = answer_by_rank(member[0], training.coordinates, rows, blend_of(self)[1])
             else:
                 answers = training.answer(member, rows)
-            return rows, _one_vote(answers) if self._votes_hard else answers
+            return rows, as_votes(answers) if self._votes_hard else answers
 
         sums = np.zeros((self._n_samples, training.n_classes or 1))
         votes = np.zeros((self._n_samples, 1))
-        for tree, (rows, answers) in enumerate(self._map(ask, range(len(members)))):
+        for tree, (rows, answers) in enumerate(in_threads(ask, range(len(members)), self.n_jobs)):
             sums[rows] += self._weights[tree] * answers
             votes[rows] += self._weights[tree]
         return np.asarray(sums / np.where(votes > 0, votes, np.nan))
-
-
-def weigh_by_loss(losses: Floats, relative: bool, are_error_rates: bool) -> Floats:
-    """Turn trees' out-of-bag losses into weights. A tree with NaN gets the others' mean weight."""
-    known = losses[~np.isnan(losses)]
-    if len(known) == 0 or known.min() == known.max():
-        return np.ones(len(losses))
-    if relative:  # Cadenas et al.: the best quarter of the range weighs 1, and the worst tree ¼
-        weights = np.minimum(1, 0.25 + (known.max() - losses) / np.ptp(known))
-    else:
-        weights = 1 - losses if are_error_rates else 1 / (losses + 1e-12)
-    return np.asarray(np.nan_to_num(weights, nan=np.nanmean(weights)) / np.nanmax(weights))
-
-
-def _one_vote(shares: Floats) -> Floats:
-    return np.asarray(shares.argmax(axis=1)[:, None] == np.arange(shares.shape[1]), np.float64)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from cfrf_trainer.cfuzzy.cmeans import Floats, find_memberships
-from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, kernel
+from cfrf_trainer.cfuzzy.cmeans import find_memberships
+from cfrf_trainer.cfuzzy.data import Coordinates, Data
 from cfrf_trainer.cfuzzy.draws import draw_below
 from cfrf_trainer.cfuzzy.splitting import Search, Split, find_split, gather
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 
 class Limits(NamedTuple):

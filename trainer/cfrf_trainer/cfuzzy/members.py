@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, Targets, kernel
+from cfrf_trainer.cfuzzy.data import Coordinates, Data, Targets
 from cfrf_trainer.cfuzzy.growing import Growth, grow, make_room
 from cfrf_trainer.cfuzzy.nodes import Nodes
 from cfrf_trainer.cfuzzy.splitting import round_mantissas
 from cfrf_trainer.cfuzzy.training_set import TrainingSet
+from cfrf_trainer.kernels import Floats, Ints, kernel
 from cfrf_trainer.pruning.methods import Pruner
 from cfrf_trainer.pruning.nodes import HeldOut, NodeStats, score_held_out
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf_runtime.layout import MIN_DISTANCE, Kernel
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Coordinates, Ints, kernel
+from cfrf_trainer.cfuzzy.data import Coordinates
+from cfrf_trainer.kernels import Floats, Ints, kernel
 from cfrf_trainer.pruning.nodes import Mask, surviving
 
 

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from cfrf_formats.ragged import offsets
 from cfrf_runtime.layout import MIN_DISTANCE
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.data import Coordinates, Ints, kernel
+from cfrf_trainer.cfuzzy.data import Coordinates
 from cfrf_trainer.cfuzzy.nodes import Nodes, measure
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 SCOPES = ("node", "tree", "forest")
 

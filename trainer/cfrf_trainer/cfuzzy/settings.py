@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from cfrf_runtime.layout import MAX_DEPTH, Kernel
+from cfrf_trainer.bagging import count_features
 from cfrf_trainer.cfuzzy.contexts import SHAPES
 from cfrf_trainer.cfuzzy.data import Coordinates
 from cfrf_trainer.cfuzzy.growing import Limits
 from cfrf_trainer.cfuzzy.space import fewest_mantissa_bits
 from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS, Search
-from cfrf_trainer.parameters import FLAG, Rule, above, at_least, either, one_of, or_none, whole
+from cfrf_trainer.parameters import FLAG, above, at_least, either, one_of, or_none, whole
 
 MAX_CLUSTERS = MAX_CONTEXTS = 1000
+#: Tuned prototypes are found on at most this many of a node's rows.
+MAX_NODE_ROWS = 256
 _UNLIMITED = 1 << 40
 _CONTENDERS = {"greedy": 1, "limited": 3, "full": 0}
 
@@ -26,20 +27,14 @@ TREE_RULES = {
     "fuzzifier": above(1, 100),
     "max_rounds": whole(1),
     "n_draws": whole(1),
-    "max_features": or_none(
-        either(one_of("sqrt", "log2"), whole(1), above(0, 1), Rule("1.0", lambda share: share == 1))
-    ),
-    "max_node_rows": or_none(whole(2)),
     "target_weight": at_least(0),
     "target_scaling": one_of("node", "global"),
     "target_coding": one_of("one-hot", "codes"),
     "standardize": FLAG,
     "routing": one_of("inputs", "joint"),
-    "boundary": one_of("best", "midway"),
-    "prototype_bits": either(one_of("auto"), whole(1, FLOAT32_BITS)),
+    "prototypes": one_of("tuned", "plain"),
     "node_choice": either(one_of(*_CONTENDERS), whole(1)),
     "max_splits": or_none(whole(0)),
-    "max_depth": or_none(whole(0)),
     "min_weight_fraction_leaf": at_least(0),
     "min_variability": at_least(0),
     "min_structurability": at_least(0),
@@ -61,13 +56,11 @@ class TreeSettings:
     max_rounds: int = 4
     n_draws: int = 8
     max_features: str | int | float | None = "sqrt"
-    max_node_rows: int | None = 256
     target_weight: float = 3.0
     target_scaling: str = "node"
     standardize: bool = True
     routing: str = "inputs"
-    boundary: str = "best"
-    prototype_bits: str | int = "auto"
+    prototypes: str = "tuned"
 
     node_choice: str | int = "greedy"
     max_splits: int | None = None
@@ -89,6 +82,12 @@ class TreeSettings:
     random_state: int | np.random.RandomState | None = None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassSettings:
+    target_coding: str = "one-hot"
+    class_weight: str | dict[Any, float] | None = None
+
+
 def blend_of(settings: TreeSettings) -> tuple[Kernel, float]:
     """Return how distances become memberships in prediction, as a `Forest` states it."""
     is_winner = settings.n_contexts is not None and settings.context_output == "winner"
@@ -97,27 +96,24 @@ def blend_of(settings: TreeSettings) -> tuple[Kernel, float]:
 
 def plan_search(settings: TreeSettings, coordinates: Coordinates, guide_weight: float) -> Search:
     """Every field gets one fixed type, so that the kernels are compiled once."""
-    n_axes, bits = coordinates.shape[1], settings.prototype_bits
-    max_axes = min(n_axes, max(1, count_features(settings.max_features, n_axes)))
-    is_joint = settings.routing == "joint"
-    max_rows = None if is_joint else settings.max_node_rows
+    n_axes = coordinates.shape[1]
+    is_tuned, is_joint = settings.prototypes == "tuned", settings.routing == "joint"
+    max_rows = MAX_NODE_ROWS if is_tuned and not is_joint else _UNLIMITED
     return Search(
         n_clusters=int(settings.n_clusters),
         fuzzifier=float(settings.fuzzifier),
         max_rounds=int(settings.max_rounds),
         n_draws=int(settings.n_draws),
         min_axes=n_axes if settings.max_features is None else min(1, n_axes),
-        max_axes=max_axes,
-        max_rows=max(_limit(max_rows), int(settings.n_clusters)),
+        max_axes=count_features(settings.max_features, n_axes),
+        max_rows=max(max_rows, int(settings.n_clusters)),
         guide_weight=float(guide_weight),
         scale_guides_at_node=settings.target_scaling == "node",
         route_jointly=is_joint,
         min_structurability=float(settings.min_structurability),
-        mantissa_bits=fewest_mantissa_bits(coordinates) if bits == "auto" else int(bits),
+        mantissa_bits=fewest_mantissa_bits(coordinates) if is_tuned else FLOAT32_BITS,
         # A context's prototypes are also its anchors, which must stay among their rows.
-        slide=bool(
-            settings.boundary == "best" and settings.n_clusters == 2 and not settings.n_contexts
-        ),
+        slide=bool(is_tuned and settings.n_clusters == 2 and not settings.n_contexts),
     )
 
 
@@ -130,14 +126,6 @@ def plan_limits(settings: TreeSettings, mean_weight: float) -> Limits:
         max_depth=min(_limit(settings.max_depth), MAX_DEPTH - 2),
         n_contenders=_CONTENDERS[choice] if isinstance(choice, str) else int(choice),
     )
-
-
-def count_features(max_features: str | int | float | None, n_axes: int) -> int:
-    if max_features is None:
-        return n_axes
-    if isinstance(max_features, str):
-        return round(math.sqrt(n_axes) if max_features == "sqrt" else math.log2(max(n_axes, 1)))
-    return int(max_features) if isinstance(max_features, Integral) else round(max_features * n_axes)
 
 
 def _limit(given: int | None) -> int:

@@ -10,14 +10,13 @@ import numpy as np
 from cfrf_formats.forest import Axes, Precision
 from cfrf_runtime.columns import Column
 from cfrf_runtime.layout import AXIS_LIMIT
-from cfrf_trainer.cfuzzy.cmeans import Floats
 from cfrf_trainer.cfuzzy.data import Coordinates
 from cfrf_trainer.cfuzzy.splitting import FLOAT32_BITS
+from cfrf_trainer.encoding import choose_precision
+from cfrf_trainer.kernels import Floats
 
 #: Only this many of a column's commonest categories get an axis. The others look alike.
 MAX_CATEGORY_AXES = 128
-#: float32 serves a column while its steps there are below this share of the column's spread.
-MAX_FLOAT32_STEP = 1e-4
 MIN_MANTISSA_BITS = 7
 
 
@@ -29,20 +28,19 @@ def learn_axes(
     An axis is centred on its median. That changes no distance, and puts most rows near zero,
     where floats are finest, however far away the outliers are. A missing value gets the mean.
     """
-    found, needs_float64 = [], False
+    found = []
     for position, code, values, totals in _varying(columns, rows, weight):
         mean, deviation = mean_and_deviation(values, totals)
         median = values[np.searchsorted(np.cumsum(totals), totals.sum() / 2)]
         reach = np.abs(values / 2 - median / 2).max()
         found.append((position, code, median, mean, deviation, reach))
-        needs_float64 |= code < 0 and not _suits_float32(values)
     column, codes, centre, means, deviations, reaches = np.reshape(found, (-1, 6)).T.copy()
     axes = Axes(column.astype(np.int64), codes.astype(np.int64), centre, 1 / deviations, means)
     if not standardize:
         shrink = min(1.0, AXIS_LIMIT / 4 / reaches.max(initial=1.0))
         axes = replace(axes, scale=np.full(len(axes), shrink))
     axes = replace(axes, fill=means * axes.scale - centre * axes.scale)
-    return axes, "float64" if needs_float64 else "float32"
+    return axes, choose_precision(columns, rows)
 
 
 def mean_and_deviation(values: Floats, weight: Floats) -> tuple[float, float]:
@@ -83,12 +81,3 @@ def _varying(
         for chosen in np.sort(np.argsort(-totals, kind="stable")[:n_axes]):
             shares = np.array([np.delete(totals, chosen).sum(), totals[chosen]])
             yield position, int(values[chosen]), np.array([0.0, 1.0]), shares
-
-
-def _suits_float32(values: Floats) -> bool:
-    """Judge by the middle half of a column's distinct values, which are in order."""
-    if not 1e-20 < np.abs(values).max() < 1e20:
-        return False
-    low, high = values[len(values) // 4], values[-1 - len(values) // 4]
-    step = np.spacing(np.float32(max(abs(low), abs(high))))
-    return bool(step <= MAX_FLOAT32_STEP * (high - low))

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from cfrf_trainer.cfuzzy.boundary import slide
-from cfrf_trainer.cfuzzy.cmeans import Floats, cluster, find_memberships, structurability
-from cfrf_trainer.cfuzzy.data import Coordinates, Data, Ints, Targets, kernel
+from cfrf_trainer.cfuzzy.cmeans import cluster, find_memberships, structurability
+from cfrf_trainer.cfuzzy.data import Coordinates, Data, Targets
 from cfrf_trainer.cfuzzy.draws import draw_axes, draw_below, draw_points, thin
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 FLOAT32_BITS = 23
 #: A node with more rows gets finer prototypes if rounded ones cannot split it.

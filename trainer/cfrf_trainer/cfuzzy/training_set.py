@@ -8,12 +8,12 @@ import numpy as np
 
 from cfrf_runtime.columns import Column
 from cfrf_trainer.base import Samples
-from cfrf_trainer.cfuzzy.cmeans import Floats
 from cfrf_trainer.cfuzzy.contexts import assign_rows, context_memberships
-from cfrf_trainer.cfuzzy.data import Ints, Targets
+from cfrf_trainer.cfuzzy.data import Targets
 from cfrf_trainer.cfuzzy.nodes import Member, answer
 from cfrf_trainer.cfuzzy.settings import TreeSettings, blend_of, plan_limits, plan_search
 from cfrf_trainer.cfuzzy.space import learn_axes, mean_and_deviation
+from cfrf_trainer.kernels import Floats, Ints
 
 DEFAULT_CONTEXTS = 3
 

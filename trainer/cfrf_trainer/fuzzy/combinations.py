@@ -8,8 +8,8 @@ import numpy as np
 
 from cfrf_formats.forest import Pool
 from cfrf_formats.walking import as_votes
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.forest import weigh_by_loss
+from cfrf_trainer.bagging import weigh_by_loss
+from cfrf_trainer.kernels import Floats
 
 
 class Combination(NamedTuple):

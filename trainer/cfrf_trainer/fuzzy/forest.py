@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import effective_n_jobs
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cfrf_formats.forest import Forest, Link, Pool
@@ -22,13 +21,9 @@ from cfrf_runtime.layout import MAX_DEPTH
 from cfrf_runtime.memberships import Partitions
 from cfrf_runtime.model import predict_encoded, schema_of
 from cfrf_runtime.schema import Schema
+from cfrf_trainer.bagging import BAGGING_RULES, count_features, draw_bag, draw_seeds, grow_each
 from cfrf_trainer.base import ForestClassifier, Progress, read_targets
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.forest import FOREST_RULES
-from cfrf_trainer.cfuzzy.settings import TREE_RULES, count_features
-from cfrf_trainer.cfuzzy.space import learn_axes
-from cfrf_trainer.cfuzzy.splitting import Ints
-from cfrf_trainer.encoding import as_table
+from cfrf_trainer.encoding import as_table, choose_precision
 from cfrf_trainer.errors import TrainingError, refusing_as
 from cfrf_trainer.fuzzy.combinations import COMBINATIONS, Combination
 from cfrf_trainer.fuzzy.growing import Examples, Limits, Nodes, grow, list_examples, vote
@@ -40,6 +35,7 @@ from cfrf_trainer.fuzzy.partitions import (
     round_to,
 )
 from cfrf_trainer.fuzzy.reading import learn_imprecise_columns, list_labels
+from cfrf_trainer.kernels import Floats, Ints
 from cfrf_trainer.parameters import (
     Rule,
     at_least,
@@ -50,10 +46,7 @@ from cfrf_trainer.parameters import (
 )
 
 _RULES = {
-    "n_estimators": FOREST_RULES["n_estimators"],
-    "n_jobs": FOREST_RULES["n_jobs"],
-    "max_features": TREE_RULES["max_features"],
-    "max_depth": TREE_RULES["max_depth"],
+    **BAGGING_RULES,
     "combination": one_of(*COMBINATIONS),
     "partition": one_of(*METHODS),
     "n_sets": whole(2, MAX_SETS),
@@ -91,13 +84,10 @@ class FuzzyForestClassifier(ForestClassifier):
         self, X: Any, y: Any, sample_weight: Any = None, *, progress: Progress | None = None
     ) -> Self:
         """Grow the forest. `progress` is called with how many trees are done, and of how many."""
-        self.__dict__.pop("_trees", None)  # a fit that fails must not leave old trees
+        self._forget("_trees")
         check_values(self.get_params(deep=False), _RULES)
         batch, masses = self._read_imprecise(X, y, sample_weight)
-        with refusing_as(TrainingError):
-            self._seeds = check_random_state(self.random_state).randint(
-                1 << 31, size=self.n_estimators
-            )
+        self._seeds = draw_seeds(self.random_state, self.n_estimators)
         self._growing = np.flatnonzero(masses.any(axis=1))
         self._learn_partitions(batch.rows, masses)
         knots = [crossovers.ravel().tolist() for crossovers in self.partitions_]
@@ -105,17 +95,12 @@ class FuzzyForestClassifier(ForestClassifier):
         examples = list_examples(memberships, self._n_sets(), masses)
         limits = self._plan_limits(masses.sum() / len(self._growing))
 
-        parallel = Parallel(self.n_jobs, prefer="threads", return_as="generator")
-        grow_one = delayed(_grow_and_test)
-        grown = []
-        for result in parallel(
-            grow_one(examples, masses, self._draw(seed), limits, seed) for seed in self._seeds
-        ):
-            grown.append(result)
-            if progress:
-                progress(len(grown), len(self._seeds))
+        def grow_one(seed: int) -> tuple[Nodes, float]:
+            return _grow_and_test(examples, masses, draw_bag(self._growing, seed), limits, seed)
+
+        grown = grow_each(grow_one, self._seeds, self.n_jobs, progress)
         self.tree_accuracies_ = np.array([accuracy for _, accuracy in grown])
-        self._trees = [tuple(nodes) for nodes, _ in grown]
+        self._trees: list[tuple[Any, ...]] = [tuple(nodes) for nodes, _ in grown]
         return self
 
     def to_forest(self) -> Forest:
@@ -149,7 +134,7 @@ class FuzzyForestClassifier(ForestClassifier):
     def estimators_samples_(self) -> list[Ints]:
         """The rows of X that each tree drew, with repeats. The others are out of its bag."""
         check_is_fitted(self)
-        return [self._draw(seed) for seed in self._seeds]
+        return [draw_bag(self._growing, seed) for seed in self._seeds]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_trees")
@@ -178,14 +163,13 @@ class FuzzyForestClassifier(ForestClassifier):
             else learn_partition(column, rows[:, position], masses, *settings)
             for position, column in enumerate(self.columns_)
         ]
-        weight = np.ones(len(self._growing))
-        self._precision = learn_axes(self.columns_, rows[self._growing], weight, True)[1]
+        self._precision = choose_precision(self.columns_, rows[self._growing])
         self.partitions_ = tuple(round_to(crossovers, self._precision) for crossovers in found)
 
     def _plan_limits(self, mean_weight: float) -> Limits:
         n_usable = int(np.count_nonzero(self._n_sets() > 1))
         return Limits(
-            n_drawn_columns=max(1, min(n_usable, count_features(self.max_features, n_usable))),
+            n_drawn_columns=count_features(self.max_features, n_usable),
             max_depth=int(
                 min(MAX_DEPTH - 1, n_usable if self.max_depth is None else self.max_depth)
             ),
@@ -195,9 +179,6 @@ class FuzzyForestClassifier(ForestClassifier):
 
     def _n_sets(self) -> Ints:
         return np.array([len(crossovers) + 1 for crossovers in self.partitions_], np.int64)
-
-    def _draw(self, seed: int) -> Ints:
-        return np.random.RandomState(seed).choice(self._growing, len(self._growing))
 
     def _answer(self, X: Any) -> Answers:
         check_is_fitted(self)

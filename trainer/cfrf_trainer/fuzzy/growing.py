@@ -12,8 +12,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.splitting import Ints, kernel
+from cfrf_trainer.kernels import Floats, Ints, kernel
 
 #: A smaller gain, in bits, is rounding.
 MIN_GAIN = 1e-12

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from cfrf_runtime.columns import Column, Label
 from cfrf_runtime.values import Alternatives, Imprecise, Trapezoid
-from cfrf_trainer.cfuzzy.cmeans import Floats
-from cfrf_trainer.cfuzzy.splitting import Ints
 from cfrf_trainer.encoding import learn_columns
 from cfrf_trainer.errors import TrainingError
+from cfrf_trainer.kernels import Floats, Ints
 
 
 class Labels(NamedTuple):
