@@ -69,11 +69,11 @@ def unpack(data: bytes) -> Contents:
     if not (data.startswith(_IMAGE_KEY, _CHECKED_FROM) and data.startswith(_META_KEY, image_end)):
         raise damaged("its parts are out of place")
     try:
-        meta = msgpack.unpackb(view[image_end + len(_META_KEY) :], use_list=False)
+        meta = _unpack_map(view[image_end + len(_META_KEY) :])
         image = data[IMAGE_AT:image_end]
         schema = Schema(_unpack_columns(meta["columns"]), meta.get("named") is not False, image)
         classes = _labels(meta["classes"]) if "classes" in meta else None
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, msgpack.OutOfData):
         raise damaged("its metadata cannot be read") from None
     return Contents(image, schema, classes)
 
@@ -105,6 +105,14 @@ def _pack_column(column: Column) -> str | dict[str, object]:
         if (value := getattr(column, key)) != Column._field_defaults[key]
     }
     return {"name": column.name, **options} if options else column.name
+
+
+def _unpack_map(packed: memoryview) -> Any:
+    # msgpack makes room for each list at the length that it claims, so first see that all is there.
+    walker = msgpack.Unpacker(max_buffer_size=len(packed))
+    walker.feed(packed)
+    walker.skip()
+    return msgpack.unpackb(packed, use_list=False)
 
 
 def _unpack_columns(stored: Any) -> tuple[Column, ...]:

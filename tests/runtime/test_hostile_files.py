@@ -131,6 +131,16 @@ def test_arrays_changed_at_random(family):
     assert 0 < sum(accepted) < len(accepted)
 
 
+@pytest.mark.parametrize("family", ["categories", "contexts", "owa", "fuzzy"])
+def test_checking_in_many_blocks_changes_no_verdict(family, monkeypatch):
+    monkeypatch.setattr("cfrf_runtime.numpy_engine.image._BLOCK", 32)
+    data, rng = write_cfrf(random_forest(family, 1, n_trees=12)), np.random.default_rng(0)
+    assert Image(container.unpack(data).image).n_splits > 32
+    files = [data, *(mutated(data, rng) for _ in range(25))]
+    c, numpy = ([opened(file, engine) is None for file in files] for engine in ENGINES)
+    assert c == numpy
+
+
 def planted(family, array, position, value):
     """Return a file in which one entry is `value`; a float is given as its 32 bits."""
     data = small_file(family)
@@ -188,18 +198,26 @@ def test_a_split_cannot_be_its_own_child(engine):
         load(put_together(data, header | {"n_trees": 1}, arrays), engine=engine)
 
 
-def chain(depth):
-    """One tree that deep, whose every left child is a split."""
+def chain(depth, n_trees=1, changes=()):
+    """Trees that deep, whose every left child is a split."""
     data = write_cfrf(random_forest("mean", 1, depth=1, n_trees=1))
     header, _ = taken_apart(data)
-    is_split = np.concatenate([[1], np.tile([1, 0], depth - 1), [0, 0]])
+    levels = np.ones(n_trees), np.tile([1, 0], (depth - 1) * n_trees), np.zeros(2 * n_trees)
+    is_split = np.concatenate(levels)
     arrays = {
         Array.IS_SPLIT: packing.integers(is_split),
         Array.SPLITS_BEFORE: packing.integers((np.cumsum(is_split) - is_split)[::32]),
-        Array.TEST_OPERAND: packing.integers(np.zeros(depth)),
-        Array.ENTRY_VALUE: packing.integers(np.arange(depth + 1)),
+        Array.TEST_OPERAND: packing.integers(np.zeros(depth * n_trees)),
+        Array.ENTRY_VALUE: packing.integers(np.arange((depth + 1) * n_trees) % (depth + 1)),
     }
-    return put_together(data, header | {"floor": 0, "divisor": 1.0}, arrays)
+    header |= {"n_trees": n_trees, "floor": 0, "divisor": 1.0}
+    return put_together(data, header, arrays | dict(changes))
+
+
+def with_last_split_damaged(depth, n_trees):
+    columns = np.zeros(depth * n_trees)
+    columns[-1] = 4
+    return chain(depth, n_trees, {Array.TEST_COLUMN: packing.integers(columns)})
 
 
 def test_the_deepest_tree_runs():
@@ -237,6 +255,8 @@ def stumps(n_trees, width, flags):
 
 PAST_A_LIMIT = {
     "depth": lambda: chain(layout.MAX_DEPTH + 1),
+    "depth of four million nodes": lambda: chain(layout.MAX_DEPTH + 1, n_trees=30),
+    "the last of two million splits": lambda: with_last_split_damaged(20, n_trees=100_000),
     "columns": lambda: with_header(n_columns=layout.MAX_COLUMNS + 1),
     "absurd columns": lambda: with_header(n_columns=2**32 - 1),
     "trees": lambda: stumps(layout.MAX_TREES + 1, 1, 0),
@@ -249,6 +269,7 @@ PAST_A_LIMIT = {
     "half splits": lambda: with_nodes(layout.MAX_COUNT, 1 << 21, b"\xaa"),
     "columns in the metadata": lambda: with_metadata(msgpack.packb({"columns": 2**40})),
     "a list claimed": lambda: with_metadata(b"\x81\xa7columns\xdd\xff\xff\xff\xff"),
+    "lists claimed": lambda: with_metadata(b"\xdd\x00\x40\x00\x00" * 1000 + bytes(1 << 22)),
     "nesting": lambda: with_metadata(b"\x91" * 100_000),
 }
 

@@ -1,4 +1,7 @@
-"""What makes an image valid. `core/open.c` accepts and refuses the same images."""
+"""What makes an image valid. `core/open.c` accepts and refuses the same images.
+
+Arrays that can be long are read in blocks, so that a refusal takes little memory.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,12 @@ import numpy as np
 from cfrf_runtime import layout
 from cfrf_runtime.columns import Label
 from cfrf_runtime.layout import Array, Flag, Kernel, Kind, Link, Pool
-from cfrf_runtime.numpy_engine.image import Image
+from cfrf_runtime.numpy_engine.image import REAL_ARRAYS, Image, Indices, blocks
 from cfrf_runtime.schema import Schema
 
-_REAL_ARRAYS = (
-    Array.TEST_OPERAND,
-    Array.MISSING_RANGE,
-    Array.AXIS_CENTRE,
-    Array.AXIS_SCALE,
-    Array.KNOTS,
-)
+_TOO_LARGE = "it is past a limit of size"
+_NOT_TREES = "its nodes do not form trees"
+_BAD_SPLIT = "a split is invalid"
 
 
 def check_image(image: Image) -> None:
@@ -49,6 +48,13 @@ def _require(holds: Any, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
+def _all_below(image: Image, array: Array, limit: int, length: int = 0) -> bool:
+    """`length` is that of an array which, if absent, counts 0, 1, 2, ..."""
+    if not image.count[array]:
+        return length <= limit
+    return all(image.integers(array, at).max() < limit for at in blocks(image.count[array]))
+
+
 def _check_header(image: Image) -> None:
     _require(
         image.present >> len(Array) == 0
@@ -65,13 +71,13 @@ def _check_header(image: Image) -> None:
         1 <= image.n_columns <= layout.MAX_COLUMNS
         and image.n_axes <= layout.MAX_COLUMNS
         and 1 <= image.n_trees <= layout.MAX_TREES,
-        "it is past a limit of size",
+        _TOO_LARGE,
     )
 
 
 def _check_widths(image: Image) -> None:
     widest = dict.fromkeys(Array, 32)
-    widest |= dict.fromkeys(_REAL_ARRAYS, 64 if image.has(Flag.FLOAT64) else 32)
+    widest |= dict.fromkeys(REAL_ARRAYS, 64 if image.has(Flag.FLOAT64) else 32)
     widest |= {Array.ENTRY_VALUE: 64, Array.BIAS: 64, Array.IS_SPLIT: 1, Array.CATEGORY_BITS: 1}
     widest |= dict.fromkeys(
         (Array.TEST_MISSING, Array.COLUMN_CODES, Array.AXIS_CODE, Array.TREE_QUALITY), 24
@@ -108,102 +114,126 @@ def _check_lengths(image: Image) -> None:
 
 
 def _check_shape(image: Image) -> None:
-    problem = "its nodes do not form trees"
-    # What can be told from counts comes first: unpacked, a node takes hundreds of times its bit.
-    if not image.count[Array.FIRST_CHILD]:
-        _require(image.n_nodes == image.n_trees + 2 * image.n_splits, problem)
-    stated = image.integers(Array.SPLITS_BEFORE) if image.count[Array.SPLITS_BEFORE] else 0
-    _require(stated == image.splits_before_word[:-1], problem)
-    first_child = image.first_child
-    _require(first_child[0] == image.n_trees and first_child[-1] == image.n_nodes, problem)
-    _require(image.n_children >= 1, problem)
-    _require(first_child[:-1] > np.flatnonzero(image.is_split), problem)
-    _require(count_levels(image) <= layout.MAX_DEPTH, "it is past a limit of size")
+    ends = image.integers(Array.FIRST_CHILD, np.array([0, image.n_splits]))
+    _require(ends == (image.n_trees, image.n_nodes), _NOT_TREES)
+    counted = image.splits_before_word
+    for words in blocks(len(counted) - 1):
+        _require(image.integers(Array.SPLITS_BEFORE, words) == counted[words], _NOT_TREES)
+    _require(count_levels(image) <= layout.MAX_DEPTH, _TOO_LARGE)
+    for nodes in blocks(image.n_nodes):
+        parents = nodes[image.bits(Array.IS_SPLIT, nodes) == 1]
+        splits = counted[nodes[0] // 32] + np.arange(len(parents) + 1)
+        first_child = image.integers(Array.FIRST_CHILD, splits)
+        _require((parents < first_child[:-1]) & (first_child[:-1] < first_child[1:]), _NOT_TREES)
 
 
 def count_levels(image: Image) -> int:
     """Return the most splits on any path, or one more than the limit."""
     depth, level_end = 0, image.n_trees
     while level_end < image.n_nodes and depth <= layout.MAX_DEPTH:
-        depth, level_end = depth + 1, image.first_child[image.splits_before[level_end]]
+        split = np.array(image.count_splits_before(level_end))
+        if (next_end := int(image.integers(Array.FIRST_CHILD, split))) <= level_end:
+            raise ValueError(_NOT_TREES)
+        depth, level_end = depth + 1, next_end
     return depth
 
 
 def _check_leaves(image: Image) -> None:
-    problem = "a leaf is invalid"
-    starts, n_entries = image.entry_start, image.count[Array.ENTRY_VALUE]
-    _require(starts[0] == 0 and starts[-1] == n_entries, problem)
-    _require((np.diff(starts) >= 0) & (np.diff(starts) <= image.leaf_width), problem)
-    _require(image.leaf_row < len(starts) - 1, problem)
-    _require(image.entry_output < image.leaf_width, problem)
-    _require(image.tree_output + image.leaf_width <= image.n_outputs, problem)
+    problem, n_rows, width = "a leaf is invalid", image.n_leaf_rows, image.leaf_width
+    ends = image.integers(Array.ENTRY_START, np.array([0, n_rows]))
+    _require(ends == (0, image.count[Array.ENTRY_VALUE]), problem)
+    for rows in blocks(n_rows):
+        start, end = (image.integers(Array.ENTRY_START, at) for at in (rows, rows + 1))
+        _require((start <= end) & (end <= start + width), problem)
+    _require(
+        _all_below(image, Array.LEAF_ROW, n_rows, image.n_leaves)
+        and _all_below(image, Array.ENTRY_OUTPUT, width)
+        and _all_below(image, Array.TREE_OUTPUT, image.n_outputs - width + 1),
+        problem,
+    )
 
 
 def _check_axes(image: Image) -> None:
     problem = "an axis or a prototype is invalid"
-    column, _, centre, scale, fill = image.axes
+    column, _, centre, scale, _ = image.axes
     _require((column < image.n_columns) & np.isfinite(centre) & np.isfinite(scale), problem)
-    _require(image.axis_lists < image.n_axes, problem)
-    for points in (fill, image.coordinates, image.anchors, image.tree_centre):
-        _require(np.abs(points) <= layout.AXIS_LIMIT, problem)
+    _require(_all_below(image, Array.AXIS_LISTS, image.n_axes), problem)
+    for array in (Array.AXIS_FILL, Array.COORDINATES, Array.ANCHORS, Array.TREE_CENTRE):
+        for at in blocks(image.count[array]):
+            _require(np.abs(image.floats(array, at)) <= layout.AXIS_LIMIT, problem)
     sharpness, min_weight = image.parameters
     _require(0 <= sharpness <= layout.AXIS_LIMIT and 0 <= min_weight < 1, problem)
 
 
 def _check_partitions(image: Image) -> None:
     problem = "a fuzzy partition is invalid"
-    starts, knots = image.crossover_start, image.knots
-    _require(len(knots) == 2 * starts[-1] if len(starts) else len(knots) == 0, problem)
+    starts, n_knots = image.crossover_start, image.count[Array.KNOTS]
+    _require(n_knots == 2 * starts[-1] if len(starts) else n_knots == 0, problem)
     _require(starts[:1] == 0, problem)
     _require(np.diff(starts) >= 0, problem)
-    _require(np.isfinite(knots), problem)
-    _require(np.isin(np.flatnonzero(knots[1:] < knots[:-1]) + 1, 2 * starts), problem)
+    for at in blocks(n_knots):
+        knots = image.floats(Array.KNOTS, at)
+        _require(np.isfinite(knots), problem)
+        falls = knots < image.floats(Array.KNOTS, np.maximum(at - 1, 0))
+        _require(np.isin(at[falls], 2 * starts), problem)
 
 
 def _check_splits(image: Image) -> None:
-    problem = "a split is invalid"
-    _require(image.split_test < image.n_tests, problem)
-    kind, column, n_children = image.kind, image.column, image.n_children
-    _require(kind <= Kind.BLEND, problem)
-    _require(
-        (kind == Kind.THRESHOLD) | (image.operand.view(np.uint64) <= layout.MAX_COUNT), problem
+    _require(_all_below(image, Array.SPLIT_TEST, image.n_tests, image.n_splits), _BAD_SPLIT)
+    n_coordinates_used = sum(_check_tests(image, splits) for splits in blocks(image.n_splits))
+    # Splits may not share coordinates, so that the work for a row is bounded by the file's size.
+    _require(n_coordinates_used <= image.count[Array.COORDINATES], _BAD_SPLIT)
+    if Kind.BLEND in image.kinds:
+        _require(image.count[Array.ANCHORS] and image.field("pool") == Pool.SUM, _BAD_SPLIT)
+        _require(image.kinds <= {Kind.BLEND, Kind.PROTOTYPE}, _BAD_SPLIT)
+
+
+def _check_tests(image: Image, splits: Indices) -> int:
+    """Return how many coordinates these splits use."""
+    tests = image.integers(Array.SPLIT_TEST, splits)
+    kind, column, operand = (
+        image.integers(array, tests)
+        for array in (Array.TEST_KIND, Array.TEST_COLUMN, Array.TEST_OPERAND)
     )
-    _require(column[(kind <= Kind.CATEGORY) | (kind == Kind.FUZZY)] < image.n_columns, problem)
-    _require(n_children[kind <= Kind.CATEGORY] == 2, problem)
-    _require(~np.isnan(image.threshold[kind == Kind.THRESHOLD]), problem)
+    n_children = np.diff(image.integers(Array.FIRST_CHILD, np.append(splits, splits[-1] + 1)))
+    _require(kind <= Kind.BLEND, _BAD_SPLIT)
+    _require(operand[kind != Kind.THRESHOLD].view(np.uint64) <= layout.MAX_COUNT, _BAD_SPLIT)
+    _require(column[(kind <= Kind.CATEGORY) | (kind == Kind.FUZZY)] < image.n_columns, _BAD_SPLIT)
+    _require(n_children[kind <= Kind.CATEGORY] == 2, _BAD_SPLIT)
+    _require(~np.isnan(image.floats(Array.TEST_OPERAND, tests[kind == Kind.THRESHOLD])), _BAD_SPLIT)
+    _require(splits[kind == Kind.BLEND] < image.count_splits_before(image.n_trees), _BAD_SPLIT)
 
     sets = kind == Kind.CATEGORY
-    n_codes = image.column_codes[column[sets]]
-    _require((n_codes > 0) & (image.operand[sets] + n_codes <= len(image.category_bits)), problem)
+    n_codes, n_bits = image.column_codes[column[sets]], image.count[Array.CATEGORY_BITS]
+    _require((n_codes > 0) & (operand[sets] + n_codes <= n_bits), _BAD_SPLIT)
 
     if np.any(fuzzy := kind == Kind.FUZZY):
-        _require(len(image.crossover_start) > 0, problem)
-        _require(n_children[fuzzy] == np.diff(image.crossover_start)[column[fuzzy]] + 1, problem)
-    if np.any(blends := kind == Kind.BLEND):
-        _require(np.flatnonzero(image.is_split)[blends] < image.n_trees, problem)
-        _require(len(image.anchors) > 0 and image.field("pool") == Pool.SUM, problem)
-        _require(blends | (kind == Kind.PROTOTYPE), problem)
-    _check_prototypes(image, np.flatnonzero((kind == Kind.PROTOTYPE) | (kind == Kind.OWA)), problem)
+        _require(len(image.crossover_start) > 0, _BAD_SPLIT)
+        _require(n_children[fuzzy] == np.diff(image.crossover_start)[column[fuzzy]] + 1, _BAD_SPLIT)
+    near = (kind == Kind.PROTOTYPE) | (kind == Kind.OWA)
+    return _check_prototypes(image, *(part[near] for part in (kind, column, operand, n_children)))
 
 
-def _check_prototypes(image: Image, splits: Any, problem: str) -> None:
-    list_at, n_children = image.column[splits], image.n_children[splits]
-    _require(list_at < len(image.axis_lists), problem)
-    n_listed = image.axis_lists[list_at] + 1
-    _require(list_at + n_listed < len(image.axis_lists), problem)
-    is_owa = image.kind[splits] == Kind.OWA
-    sizes = n_children * (n_listed + is_owa)
-    ends = image.operand[splits] + sizes
-    # Splits may not share coordinates, so that the work for a row is bounded by the file's size.
-    _require(np.append(ends, sizes.sum()) <= len(image.coordinates), problem)
-    _require(n_children[is_owa] <= layout.MAX_OWA_CHILDREN, problem)
-    negatives_before = np.concatenate([[0], np.cumsum(image.coordinates < 0)])
-    _require((negatives_before[ends] == negatives_before[ends - n_children])[is_owa], problem)
+def _check_prototypes(
+    image: Image, kind: Indices, list_at: Indices, operand: Indices, n_children: Indices
+) -> int:
+    _require(list_at < image.count[Array.AXIS_LISTS], _BAD_SPLIT)
+    n_listed = image.integers(Array.AXIS_LISTS, list_at) + 1
+    _require(list_at + n_listed < image.count[Array.AXIS_LISTS], _BAD_SPLIT)
+    is_owa = kind == Kind.OWA
+    sizes, n_weights = n_children * (n_listed + is_owa), n_children * is_owa
+    _require(operand + sizes <= image.count[Array.COORDINATES], _BAD_SPLIT)
+    _require(n_weights <= layout.MAX_OWA_CHILDREN, _BAD_SPLIT)
+    weights_at = operand + n_children * n_listed
+    for rank in range(n_weights.max(initial=0)):
+        weights = image.floats(Array.COORDINATES, weights_at[rank < n_weights] + rank)
+        _require(weights >= 0, _BAD_SPLIT)
+    return int(sizes.sum())
 
 
 def _check_work(image: Image) -> None:
     _require(
         image.most_leaves_reached * image.leaf_width <= layout.MAX_LEAF_WORK
         and (image.is_plain_sum or image.n_trees * image.n_outputs <= layout.MAX_TREE_CELLS),
-        "it is past a limit of size",
+        _TOO_LARGE,
     )

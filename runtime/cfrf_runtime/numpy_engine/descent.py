@@ -79,7 +79,7 @@ def find_leaves(image: Image, rows: Prepared) -> Visits:
         visits = _step(image, rows, visits.take(at_split))
     row, tree, node, weight = (np.concatenate(part) for part in zip(*arrived, strict=True))
     leaves = Visits(row, tree, node - image.splits_before[node], weight.astype(np.float64))
-    return _blend(image, rows, leaves, node) if np.any(image.kind == Kind.BLEND) else leaves
+    return _blend(image, rows, leaves, node) if Kind.BLEND in image.kinds else leaves
 
 
 def _step(image: Image, rows: Prepared, visits: Visits) -> Visits:

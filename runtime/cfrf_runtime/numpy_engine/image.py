@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +15,22 @@ from cfrf_runtime.layout import FIELDS, HEADER_WORDS, Array, Flag, Kind, Link
 Indices = NDArray[np.int64]
 
 HEADER = struct.Struct("<IIIHHIdq")
+#: These hold float64 if the flag says so.
+REAL_ARRAYS = (
+    Array.TEST_OPERAND,
+    Array.MISSING_RANGE,
+    Array.AXIS_CENTRE,
+    Array.AXIS_SCALE,
+    Array.KNOTS,
+)
 _WIDTH_64 = 63  # six bits cannot hold 64
 _ONES_IN_BYTE = np.array([byte.bit_count() for byte in range(256)], np.uint8)
+_BLOCK = 1 << 16
+
+
+def blocks(length: int) -> Iterator[Indices]:
+    """Count to `length` a block at a time: unpacked, an entry takes up to 64 times its bits."""
+    return (np.arange(at, min(at + _BLOCK, length)) for at in range(0, length, _BLOCK))
 
 
 class Image:
@@ -57,12 +72,12 @@ class Image:
         lowest, bits = FIELDS[name]
         return int(self.flag_word >> lowest & ((1 << bits) - 1))
 
-    def bits(self, array: Array, length: int = 0) -> NDArray[np.uint64]:
-        """Unpack an array. An absent one reads as `length` zeros."""
-        if not self.count[array]:
-            return np.zeros(length, np.uint64)
-        width = self.width[array]
-        first_bits = np.arange(self.count[array]) * width + 32 * self.start[array]
+    def bits(self, array: Array, at: Indices | None = None) -> NDArray[np.uint64]:
+        """Unpack the entries `at`, or all that are stored. An absent array reads as zeros."""
+        at = np.arange(self.count[array]) if at is None else at
+        if not (width := self.width[array]):
+            return np.zeros_like(at, np.uint64)
+        first_bits = at * width + 32 * self.start[array]
         low = self._read(first_bits, min(width, 32))
         return (
             low if width <= 32 else low | self._read(first_bits + 32, width - 32) << np.uint64(32)
@@ -73,23 +88,29 @@ class Image:
         pair = self._words[word] | self._words[word + 1].astype(np.uint64) << np.uint64(32)
         return pair >> (first_bits & 31).astype(np.uint64) & np.uint64((1 << width) - 1)
 
-    def integers(self, array: Array, length: int = 0) -> Indices:
-        return self.bits(array, length).view(np.int64)
+    def integers(self, array: Array, at: Indices | None = None) -> Indices:
+        """As `bits`, but the entries `at` of an absent array are those that the format implies."""
+        if at is not None and not self.count[array]:
+            match array:
+                case Array.FIRST_CHILD:
+                    return self.n_trees + 2 * at
+                case Array.SPLIT_TEST | Array.LEAF_ROW:
+                    return at
+                case Array.ENTRY_START:
+                    return at * self.leaf_width
+                case Array.ENTRY_OUTPUT:
+                    return at % self.leaf_width
+                case Array.TREE_WEIGHT:
+                    return np.ones_like(at)
+        return self.bits(array, at).view(np.int64)
 
-    def indices(self, array: Array, length: int) -> Indices:
-        """Unpack an array of indices. An absent one counts 0, 1, 2, ..."""
-        return self.integers(array) if self.count[array] else np.arange(length)
-
-    def floats(self, array: Array, dtype: Any = np.float32, length: int = 0) -> NDArray[Any]:
-        """Unpack an array that holds the top bits of each float."""
-        size = np.dtype(dtype).itemsize
-        shift = np.uint64(8 * size - (self.width[array] or 1))
-        return (self.bits(array, length) << shift).astype(f"u{size}").view(dtype)
-
-    def _points(self, array: Array) -> NDArray[np.float32]:
-        if self.has(Flag.WHOLE_COORDINATES):
-            return self.integers(array).astype(np.float32)
-        return self.floats(array)
+    def floats(self, array: Array, at: Indices | None = None) -> NDArray[Any]:
+        """Unpack an array of floats, reals or points."""
+        if array in (Array.COORDINATES, Array.ANCHORS) and self.has(Flag.WHOLE_COORDINATES):
+            return self.integers(array, at).astype(np.float32)
+        dtype = np.dtype(self.real if array in REAL_ARRAYS else np.float32)
+        shift = np.uint64(8 * dtype.itemsize - (self.width[array] or 1))
+        return (self.bits(array, at) << shift).astype(f"u{dtype.itemsize}").view(dtype)
 
     # Shape
 
@@ -111,6 +132,11 @@ class Image:
         counts = _ONES_IN_BYTE[words.view(np.uint8)].reshape(-1, 4).sum(axis=1, dtype=np.uint8)
         return np.cumsum(np.insert(counts, 0, 0), dtype=np.int32)
 
+    def count_splits_before(self, node: int) -> int:
+        word, bit = divmod(node, 32)
+        earlier = int(self._words[self.start[Array.IS_SPLIT] + word]) % (1 << bit)
+        return int(self.splits_before_word[word]) + earlier.bit_count()
+
     @property
     def n_nodes(self) -> int:
         return self.count[Array.IS_SPLIT]
@@ -126,9 +152,7 @@ class Image:
     @cached_property
     def first_child(self) -> Indices:
         """For each split, and for the end."""
-        if self.count[Array.FIRST_CHILD]:
-            return self.integers(Array.FIRST_CHILD)
-        return self.n_trees + 2 * np.arange(self.n_splits + 1)
+        return self.integers(Array.FIRST_CHILD, np.arange(self.n_splits + 1))
 
     @cached_property
     def n_children(self) -> Indices:
@@ -136,38 +160,39 @@ class Image:
 
     # Tests, by split
 
-    def _of_splits(self, of_tests: NDArray[Any]) -> NDArray[Any]:
-        return of_tests[self.split_test]
-
     @property
     def n_tests(self) -> int:
         return self.count[Array.TEST_OPERAND]
 
     @cached_property
     def split_test(self) -> Indices:
-        return self.indices(Array.SPLIT_TEST, self.n_splits)
+        return self.integers(Array.SPLIT_TEST, np.arange(self.n_splits))
 
     @cached_property
     def kind(self) -> Indices:
-        return self._of_splits(self.integers(Array.TEST_KIND, self.n_tests))
+        return self.integers(Array.TEST_KIND, self.split_test)
+
+    @cached_property
+    def kinds(self) -> set[int]:
+        tests = (self.integers(Array.SPLIT_TEST, splits) for splits in blocks(self.n_splits))
+        return {int(k) for at in tests for k in np.unique(self.integers(Array.TEST_KIND, at))}
 
     @cached_property
     def column(self) -> Indices:
-        return self._of_splits(self.integers(Array.TEST_COLUMN, self.n_tests))
+        return self.integers(Array.TEST_COLUMN, self.split_test)
 
     @cached_property
     def operand(self) -> Indices:
-        return self._of_splits(self.integers(Array.TEST_OPERAND))
+        return self.integers(Array.TEST_OPERAND, self.split_test)
 
     @cached_property
     def threshold(self) -> NDArray[Any]:
-        return self._of_splits(self.floats(Array.TEST_OPERAND, self.real))
+        return self.floats(Array.TEST_OPERAND, self.split_test)
 
     @cached_property
     def missing_left(self) -> NDArray[np.float32]:
         whole = np.float32(max(1, (1 << self.width[Array.TEST_MISSING]) - 1))
-        shares = self.bits(Array.TEST_MISSING, self.n_tests).astype(np.float32) / whole
-        return self._of_splits(shares)
+        return self.bits(Array.TEST_MISSING, self.split_test).astype(np.float32) / whole
 
     @cached_property
     def category_bits(self) -> NDArray[np.bool_]:
@@ -175,7 +200,7 @@ class Image:
 
     @cached_property
     def is_crisp(self) -> bool:
-        return self.width[Array.TEST_MISSING] <= 1 and not np.any(self.kind > Kind.PROTOTYPE)
+        return self.width[Array.TEST_MISSING] <= 1 and max(self.kinds, default=0) <= Kind.PROTOTYPE
 
     @property
     def most_leaves_reached(self) -> int:
@@ -189,20 +214,21 @@ class Image:
 
     @cached_property
     def leaf_row(self) -> Indices:
-        return self.indices(Array.LEAF_ROW, self.n_leaves)
+        return self.integers(Array.LEAF_ROW, np.arange(self.n_leaves))
+
+    @property
+    def n_leaf_rows(self) -> int:
+        n_starts = self.count[Array.ENTRY_START]
+        return n_starts - 1 if n_starts else self.count[Array.ENTRY_VALUE] // self.leaf_width
 
     @cached_property
     def entry_start(self) -> Indices:
         """For each row of the leaf table, and for the end."""
-        if self.count[Array.ENTRY_START]:
-            return self.integers(Array.ENTRY_START)
-        return np.arange(0, self.count[Array.ENTRY_VALUE] + 1, self.leaf_width)
+        return self.integers(Array.ENTRY_START, np.arange(self.n_leaf_rows + 1))
 
     @cached_property
     def entry_output(self) -> Indices:
-        if self.count[Array.ENTRY_OUTPUT]:
-            return self.integers(Array.ENTRY_OUTPUT)
-        return np.arange(self.count[Array.ENTRY_VALUE]) % self.leaf_width
+        return self.integers(Array.ENTRY_OUTPUT, np.arange(self.count[Array.ENTRY_VALUE]))
 
     @cached_property
     def entry_value(self) -> Indices:
@@ -210,17 +236,15 @@ class Image:
 
     @cached_property
     def tree_weight(self) -> Indices:
-        if self.count[Array.TREE_WEIGHT]:
-            return self.integers(Array.TREE_WEIGHT)
-        return np.ones(self.n_trees, np.int64)
+        return self.integers(Array.TREE_WEIGHT, np.arange(self.n_trees))
 
     @cached_property
     def tree_output(self) -> Indices:
-        return self.integers(Array.TREE_OUTPUT, self.n_trees)
+        return self.integers(Array.TREE_OUTPUT, np.arange(self.n_trees))
 
     @cached_property
     def bias(self) -> Indices:
-        zigzag = self.bits(Array.BIAS, self.n_outputs)
+        zigzag = self.bits(Array.BIAS, np.arange(self.n_outputs))
         return (zigzag >> np.uint64(1)).view(np.int64) ^ -(zigzag.view(np.int64) & 1)
 
     @property
@@ -236,11 +260,11 @@ class Image:
 
     @cached_property
     def column_codes(self) -> Indices:
-        return self.integers(Array.COLUMN_CODES, self.n_columns)
+        return self.integers(Array.COLUMN_CODES, np.arange(self.n_columns))
 
     @cached_property
     def missing_range(self) -> NDArray[Any]:
-        return self.floats(Array.MISSING_RANGE, self.real).reshape(-1, 2)
+        return self.floats(Array.MISSING_RANGE).reshape(-1, 2)
 
     @property
     def n_axes(self) -> int:
@@ -249,12 +273,13 @@ class Image:
     @cached_property
     def axes(self) -> tuple[Indices, Indices, NDArray[Any], NDArray[Any], NDArray[Any]]:
         """Each axis's column, code (-1 for a number), centre, scale and fill."""
+        axes = np.arange(self.n_axes)
         return (
             self.integers(Array.AXIS_COLUMN),
-            self.integers(Array.AXIS_CODE, self.n_axes) - 1,
-            self.floats(Array.AXIS_CENTRE, self.real, self.n_axes),
-            self.floats(Array.AXIS_SCALE, self.real, self.n_axes),
-            self.floats(Array.AXIS_FILL, np.float32, self.n_axes),
+            self.integers(Array.AXIS_CODE, axes) - 1,
+            self.floats(Array.AXIS_CENTRE, axes),
+            self.floats(Array.AXIS_SCALE, axes),
+            self.floats(Array.AXIS_FILL, axes),
         )
 
     @cached_property
@@ -263,11 +288,11 @@ class Image:
 
     @cached_property
     def coordinates(self) -> NDArray[np.float32]:
-        return self._points(Array.COORDINATES)
+        return self.floats(Array.COORDINATES)
 
     @cached_property
     def anchors(self) -> NDArray[np.float32]:
-        return self._points(Array.ANCHORS)
+        return self.floats(Array.ANCHORS)
 
     @cached_property
     def crossover_start(self) -> Indices:
@@ -275,7 +300,7 @@ class Image:
 
     @cached_property
     def knots(self) -> NDArray[Any]:
-        return self.floats(Array.KNOTS, self.real)
+        return self.floats(Array.KNOTS)
 
     # Choice of trees
 
@@ -289,9 +314,9 @@ class Image:
 
     @cached_property
     def tree_quality(self) -> Indices:
-        return self.integers(Array.TREE_QUALITY, self.n_trees)
+        return self.integers(Array.TREE_QUALITY, np.arange(self.n_trees))
 
     @cached_property
     def parameters(self) -> NDArray[np.float32]:
         """The kernel's sharpness, and the weight at or below which a branch is not followed."""
-        return self.floats(Array.PARAMETERS, length=2)
+        return self.floats(Array.PARAMETERS, np.arange(2))

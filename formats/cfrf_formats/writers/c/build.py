@@ -29,8 +29,7 @@ class Build:
     @cached_property
     def parts(self) -> list[str]:
         """The members of `enum cfrf_part` that the image needs, without their prefix."""
-        image = self.image
-        kinds = np.unique(image.kind)
+        image, kinds = self.image, self.image.kinds
         needs = {
             "THRESHOLDS": Kind.THRESHOLD in kinds,
             "CATEGORIES": image.count[Array.COLUMN_CODES],
