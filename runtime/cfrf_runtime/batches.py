@@ -67,7 +67,9 @@ def encode_batch(schema: Schema, X: Any) -> Batch:
         )
     schema.check_width(matrix.shape[1])
     if matrix.dtype.kind in _NUMERIC_KINDS and _needs_no_encoding(schema, matrix):
-        return Batch(matrix if matrix.dtype == np.float32 else np.asarray(matrix, np.float64))
+        real = np.float32 if matrix.dtype == np.float32 else np.float64
+        # The C engine reads no buffer that is unaligned or names a byte order, even the native one.
+        return Batch(np.require(matrix, real, "A").view(real))
     return _encode_columns(schema, list(matrix.T), len(matrix))
 
 

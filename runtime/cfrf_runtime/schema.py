@@ -76,9 +76,11 @@ class Schema:
 
     def cells_of(self, row: Any) -> Sequence[Any]:
         """Return a row's values in the order of the columns."""
-        if getattr(row, "ndim", 1) != 1:
+        if hasattr(row, "toarray"):  # a scipy sparse array
+            row = row.toarray()
+        if getattr(row, "ndim", 1) != (0 if _record_fields(row) else 1):
             raise RowError(
-                f"one row has one dimension, but this has shape {row.shape}. "
+                f"an array of shape {row.shape} is not one row. "
                 "Pass a single row, or call predict for several."
             )
         if isinstance(row, str | bytes | Set) or not hasattr(row, "__len__"):
@@ -162,7 +164,13 @@ def _shown(value: Any) -> str:
     return text if len(text) <= 60 else text[:57] + "..."
 
 
+def _record_fields(row: Any) -> Sequence[str] | None:
+    return getattr(getattr(row, "dtype", None), "names", None)
+
+
 def _names_and_cells(row: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    if fields := _record_fields(row):
+        return fields, [row[field] for field in fields]
     if hasattr(row, "items"):  # a dict or a pandas Series
         pairs = list(row.items())
         return [name for name, _ in pairs], [cell for _, cell in pairs]

@@ -56,6 +56,8 @@ def test_the_c_engine_is_built():
         {"d": 2, "c": -1.0, "b": 0, "a": 1, "other": "text"},
         pd.Series({"d": 2, "c": -1, "b": 0, "a": 1}),
         collections.namedtuple("Row", "d c b a")(2, -1, 0, 1),
+        np.rec.array([(2, -1.0, 0, 1)], names=list("dcba"))[0],
+        sparse.csr_array([1, 0, -1, 2]),
     ],
     ids=lambda row: type(row).__name__,
 )
@@ -87,12 +89,15 @@ def test_any_ordinary_batch(open_forest):
         rows.astype(np.float32),
         np.asfortranarray(rows),
         rows.astype(">f4"),
+        rows.astype(np.dtype("f8").newbyteorder("<")),
+        np.frombuffer(b"\0" + rows.tobytes(), offset=1).reshape(rows.shape),
         sparse.csr_matrix(rows),
         np.ma.masked_array(np.nan_to_num(rows), np.isnan(rows)),
         pd.DataFrame(rows),
         frame.assign(id="x")[["id", *"dcba"]],
         frame.convert_dtypes(),
         frame.to_records(),
+        list(frame.to_records()),
     ):
         assert model.predict_proba(batch) == expected
     masked = np.ma.masked_array([9.0, 0, -1, 2], [True, False, False, False])
