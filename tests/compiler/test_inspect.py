@@ -13,8 +13,9 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeRegressor
 
 from cfrf.commands.inspect import main
-from cfrf.inspection import wording
+from cfrf.inspection import splits
 from cfrf.inspection.drawing import MAX_ENDS, draw_tree
+from cfrf.inspection.leaves import outcome
 from cfrf_formats.forest import FLAT_SCALE, Axes, Column, Forest, Kind
 from cfrf_formats.ragged import Ragged
 from cfrf_formats.tree import binary_children, build_tree
@@ -41,7 +42,7 @@ def texts_in(svg):
 
 def branches(column, children=STUMP, forest_fields=None, **tree_fields):
     tree = build_tree(children, np.zeros(len(children)), **tree_fields)
-    return wording.branches(Forest((column,), (tree,), np.zeros(1), **forest_fields or {}), tree, 0)
+    return splits.branches(Forest((column,), (tree,), np.zeros(1), **forest_fields or {}), tree, 0)
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +120,7 @@ def test_a_very_wide_split_is_cut():
 def test_every_kind_of_split_is_drawn_the_same_each_time(family):
     forest = random_forest(family, 2, depth=1)
     picture = draw_tree(forest, 0, "svg")
-    assert wording.question(forest, forest.trees[0], 0) in texts_in(picture)
+    assert splits.question(forest, forest.trees[0], 0) in texts_in(picture)
     assert picture == draw_tree(forest, 0, "svg")
 
 
@@ -176,7 +177,7 @@ def test_fuzzy_sets_by_core_and_reach():
 def test_a_boosters_leaf_adds_to_its_own_class():
     forest = random_forest("softmax")
     tree = replace(build_tree(STUMP, [0, -0.5, 2]), output=2, weight=0.1)
-    assert wording.outcome(forest, tree, 1) == ("-0.05 for high", None)
+    assert outcome(forest, tree, 1) == ("-0.05 for high", None)
 
 
 @pytest.mark.parametrize(
@@ -209,5 +210,5 @@ def test_an_axis_that_marks_missing_values_is_worded_so(categories):
         *np.array([[0], [0]]), *np.array([[-present / FLAT_SCALE], [FLAT_SCALE], [missing]])
     )
     forest = replace(random_forest("prototypes", 0), columns=(Column("c", categories),), axes=axes)
-    worded = wording._points(forest, np.array([0]), np.array([[present], [1.0]], np.float32))
+    worded = splits._points(forest, np.array([0]), np.array([[present], [1.0]], np.float32))
     assert worded == ["c is missing (0%)", "c is missing (75%)"]

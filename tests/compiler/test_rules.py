@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import cfrf
 from cfrf.commands.inspect import main
-from cfrf.inspection.wording import fan_out
+from cfrf.inspection.splits import fan_out
 from cfrf.rules.extraction import paths_of
 from cfrf.rules.pruning import generalise
 from cfrf.rules.sheet import rules_of

@@ -18,7 +18,9 @@ from matplotlib.textpath import text_to_path
 from numpy.typing import NDArray
 from rich.cells import cell_len
 
-from cfrf.inspection import wording
+from cfrf.inspection import splits
+from cfrf.inspection.leaves import outcome
+from cfrf.inspection.wording import counted
 from cfrf_formats.forest import Forest, Tree
 
 MAX_ENDS = 32  # leaves and cuts, one below the other
@@ -70,7 +72,7 @@ def draw_tree(forest: Forest, number: int, file_format: str) -> bytes:
 def _title(forest: Forest, number: int, is_cut: bool) -> str:
     tree = forest.trees[number]
     name = f"Tree {number} of {len(forest.trees):,}" if len(forest.trees) > 1 else "One tree"
-    leaves = wording.counted(int(tree.is_leaf.sum()), "leaf", "leaves")
+    leaves = counted(int(tree.is_leaf.sum()), "leaf", "leaves")
     note = " Dashed boxes stand for what is not drawn." if is_cut else ""
     return f"{name}: {leaves}, height {tree.depth:,}.{note}"
 
@@ -86,18 +88,18 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
     while waiting:
         node, box = waiting.popleft()
         children, conditions = (
-            ([], []) if tree.is_leaf[node] else wording.fan_out(forest, tree, node)
+            ([], []) if tree.is_leaf[node] else splits.fan_out(forest, tree, node)
         )
         n_added = min(len(children), MAX_BRANCHES + 1) - 1
         if tree.is_leaf[node]:
-            box.text, favoured = wording.outcome(forest, tree, node)
+            box.text, favoured = outcome(forest, tree, node)
             box.colour = (
                 "#eef0f2" if favoured is None else CLASS_COLOURS[favoured % len(CLASS_COLOURS)]
             )
         elif box.level == last_level or n_ends + n_added > MAX_ENDS:
-            box.text, box.is_cut = f"… {wording.counted(n_leaves[node], 'leaf', 'leaves')}", True
+            box.text, box.is_cut = f"… {counted(n_leaves[node], 'leaf', 'leaves')}", True
         else:
-            _open(box, wording.question(forest, tree, node), conditions)
+            _open(box, splits.question(forest, tree, node), conditions)
             waiting.extend(zip(children[:MAX_BRANCHES], box.children, strict=False))
             boxes += box.children
             n_ends += n_added
@@ -108,7 +110,7 @@ def _open(box: Box, question: str, conditions: list[str]) -> None:
     box.text = question
     box.children = [Box(box.level + 1, _wrapped(text)) for text in conditions[:MAX_BRANCHES]]
     if hidden := conditions[MAX_BRANCHES:]:
-        more = wording.counted(len(hidden), "more branch", "more branches")
+        more = counted(len(hidden), "more branch", "more branches")
         box.children.append(Box(box.level + 1, "", f"… {more}", is_cut=True))
 
 

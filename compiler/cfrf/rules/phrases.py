@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from cfrf.inspection import wording
+from cfrf.inspection import splits
 from cfrf.inspection.wording import printable
 from cfrf.rules.conditions import Among, Between, Branch, Condition
 from cfrf_formats.forest import Forest, Kind, Tree
@@ -33,7 +33,7 @@ def phrase(forest: Forest, tree: Tree, condition: Condition) -> str:
 
 def _between(name: str, condition: Between) -> str:
     low, high = condition.low, condition.high
-    shown_low, shown_high = (wording.threshold_text(x) for x in (low, high))
+    shown_low, shown_high = (splits.threshold_text(x) for x in (low, high))
     if shown_low == shown_high:
         shown_low, shown_high = repr(low), repr(high)
     if math.isinf(low):
@@ -57,7 +57,7 @@ def _among(column: Column, condition: Among) -> str:
 
 def _branch(forest: Forest, tree: Tree, condition: Branch) -> str:
     node, branch = condition
-    described = wording.branches(forest, tree, node)[branch]
+    described = splits.branches(forest, tree, node)[branch]
     if tree.kind[node] == Kind.FUZZY:
         return f"{printable(forest.columns[tree.column[node]].name)} is ({described})"
     if tree.kind[node] == Kind.BLEND:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf.data import Data, check_data, encode_data
-from cfrf.inspection import wording
+from cfrf.inspection.leaves import class_shares, leaf_answer, outcome
 from cfrf.inspection.wording import counted, printable
 from cfrf.rules.conditions import Branch, Condition, merge_by_column
 from cfrf.rules.extraction import Path, paths_of
@@ -126,7 +126,7 @@ class _Sheet:
         return Rules(tuple(rules), True, (*heading, *self._notes(rules)))
 
     def _labels_and_target(self) -> tuple[list[int], NDArray[np.int64]]:
-        shares = [wording.class_shares(self._forest, self._tree, path.leaf) for path in self._paths]
+        shares = [class_shares(self._forest, self._tree, path.leaf) for path in self._paths]
         labels = [int(each.argmax()) for each in shares if each is not None]
         if not labels or len(labels) < len(shares):
             raise CfrfError(
@@ -141,16 +141,16 @@ class _Sheet:
         return labels, self._data.target
 
     def _as_trained(self, path: Path) -> Rule:
-        count, shares = self._tree.count, wording.class_shares(self._forest, self._tree, path.leaf)
+        count, shares = self._tree.count, class_shares(self._forest, self._tree, path.leaf)
         rows = None if count is None else float(count[path.leaf])
         coverage = None if count is None else float(count[path.leaf] / count[0])
         confidence = None if shares is None or rows == 0 else float(shares.max())
         return Rule(self._words(path), self._outcome(path.leaf), rows, coverage, confidence)
 
     def _counted(self, path: Path, rows: NDArray[np.int64]) -> Rule:
-        shares = wording.class_shares(self._forest, self._tree, path.leaf)
+        shares = class_shares(self._forest, self._tree, path.leaf)
         figures = self._figures(rows, None if shares is None else int(shares.argmax()))
-        error, answer = None, wording.leaf_answer(self._forest, self._tree, path.leaf)
+        error, answer = None, leaf_answer(self._forest, self._tree, path.leaf)
         if answer is not None and self._data and self._data.target is not None and len(rows):
             misses = self._data.target[rows].reshape(len(rows), -1) - answer
             error = float(np.sqrt(np.mean(misses**2)))
@@ -172,9 +172,9 @@ class _Sheet:
         return tuple(self._phrases[condition] for condition in conditions)
 
     def _outcome(self, leaf: int) -> str:
-        shares = wording.class_shares(self._forest, self._tree, leaf)
+        shares = class_shares(self._forest, self._tree, leaf)
         if shares is None:
-            return wording.outcome(self._forest, self._tree, leaf)[0]
+            return outcome(self._forest, self._tree, leaf)[0]
         return self._class_name(int(shares.argmax()))
 
     def _class_name(self, label: int) -> str:
