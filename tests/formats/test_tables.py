@@ -248,11 +248,22 @@ def test_a_first_line_that_may_be_a_row_is_not_passed_over(read, content, width,
         read(content, bare(width))
 
 
+def test_counting_names_over_words_are_a_header_unless_they_may_be_values(read):
+    content = "0,1\na,5\nb,3\n"
+    schema = Schema([Column("x0", ("a", "b")), Column("x1")], False)
+    assert read(content, schema).rows.tolist() == [[0, 5], [1, 3]]
+    with pytest.raises(TableError, match="could be column names or a row"):
+        read(content, Schema([Column("x0", ("a", "b", "0")), Column("x1")], False))
+
+
 def test_doubtful_readings_are_reported(read):
     assert "Skipped 1 empty row" in read("a,b\n1,2\n,\n\n", numbers("a", "b")).notices[0]
     assert "Read line 6" in read(CLEAN + ",Total,1\n").notices[0]
     assert "point in 1.200 for a decimal" in read("a;b\n1.200;950\n", numbers("a")).notices[0]
     assert not read("a;b\n1.200;0.950\n", numbers("a")).notices
+    dashes = read(lines(HEADER, "-,,-", *BODY))
+    assert "line 2" in dashes.notices[0]
+    np.testing.assert_array_equal(dashes.rows, [[NAN] * 3, *ROWS])
     colours = Schema([Column("x0", ("red", "blue"))], False)
     assert "Took line 1" in read("green\nred\nblue\n", colours).notices[0]
 

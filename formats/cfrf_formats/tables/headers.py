@@ -168,9 +168,13 @@ class Top:
         if first == 0:
             has_index = fields[0] == "" and not _are_fractional([row[0] for row in rows])
             pads_whole_numbers = any(x.endswith((".0", ",0")) for xs in fractional for x in xs)
-            if has_index or pads_whole_numbers or len(fractional) == len(digits) > 2:
+            over_words = {
+                x for x, xs in zip(digits.values(), below, strict=False) if _are_words(xs)
+            }
+            is_no_value = len(rows) > 1 and over_words - self._expected.categories
+            if has_index or pads_whole_numbers or is_no_value or len(fractional) == len(digits) > 2:
                 return True
-            is_doubtful = bool(fractional) or len(digits) > 3
+            is_doubtful = bool(fractional or over_words) or len(digits) > 3
         else:
             is_doubtful = len(digits) > 2 and (first in _YEARS or len(fractional) > 1)
         if is_doubtful and rows:
@@ -179,6 +183,10 @@ class Top:
                 f"or a row. Say which with --header {line}, or --header 0 for no header."
             )
         return False
+
+
+def _are_words(cells: Sequence[str]) -> bool:
+    return not any(map(_is_numeric, cells)) and not all(map(is_no_number, cells))
 
 
 def _are_fractional(cells: Sequence[str]) -> bool:

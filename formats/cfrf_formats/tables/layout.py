@@ -59,6 +59,12 @@ def find_layout(name: str, block: Block, options: Options, expected: Expected) -
             f"Took line {split.records[header].line} of {name} for the column names. If it is a "
             "row, pass --header 0."
         )
+    first_row = split.records[start : start + 1]
+    if header is not None and first_row and set(first_row[0].fields) <= {"-", ""}:
+        layout.notices.append(
+            f"Read line {first_row[0].line} of {name} as a row of missing values. If it holds "
+            "units, delete it."
+        )
     skipped = [record.line for i, record in enumerate(split.records[:start]) if i != header]
     if skipped:
         lines = f"line{'s' * (len(skipped) > 1)} {', '.join(map(str, skipped))}"
