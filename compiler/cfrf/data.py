@@ -40,6 +40,7 @@ def schema_for(forest: Forest) -> Schema:
 
 
 def encode_data(forest: Forest, name: str, X: Any, y: Any) -> Data:
+    _check_category_codes(forest, name, X)
     schema = schema_for(forest)
     try:
         batch = encode_batch(schema, X)
@@ -76,6 +77,19 @@ def check_data(forest: Forest, data: Data) -> None:
             f"{data.name}, row {row + 1:,}: the target is {target[row, output]}. "
             "Correct that row, or drop it."
         )
+
+
+def _check_category_codes(forest: Forest, name: str, X: Any) -> None:
+    """XGBoost without names reads a pandas category by its code, and the export by its value."""
+    coded = {column.name for column in forest.columns if column.rounding == "floor"}
+    for column in coded.intersection(getattr(X, "columns", ())):
+        categories = list(getattr(X[column].dtype, "categories", ()))
+        if categories != list(range(len(categories))):
+            raise RowError(
+                f"{name}: column {column!r} has the categories {listed(categories)}, but the model "
+                f"knows only their codes. Give {column!r} as its .cat.codes, here and to the "
+                "export, or fit with XGBoost 3.1 or later."
+            )
 
 
 def _encode_target(forest: Forest, name: str, y: Any, n_rows: int) -> NDArray[Any]:

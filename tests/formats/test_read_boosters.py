@@ -13,6 +13,7 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LinearRegression
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
+import cfrf
 import cfrf_runtime
 from cfrf_formats.errors import ExportError
 from cfrf_formats.readers.models import read_model, read_path
@@ -111,6 +112,27 @@ def test_xgboost_categories(options):
     coded = XGBRegressor(**XGB, **options, enable_categorical=True, feature_types=["q", "c"])
     odd = np.array([[20, code] for code in (51.7, -1, -0.5, 0.5, 999, np.nan)])
     assert_agrees(coded.fit(CODES, AMOUNT), np.concatenate([CODES, odd]))
+
+
+@pytest.mark.filterwarnings("ignore:the XGBoost model has no names")
+def test_xgboost_without_category_names_takes_codes_and_not_numbers_that_look_like_them(tmp_path):
+    grades = CATEGORICAL[["grade"]]
+    codes = grades.apply(lambda column: column.cat.codes)
+    matrix = xgboost.DMatrix(
+        codes.to_numpy(), AMOUNT, feature_names=["grade"], feature_types=["c"], nthread=1
+    )
+    booster = xgboost.train({"nthread": 1}, matrix, 2)
+    with pytest.raises(ValueError, match=r"categories 3, 10, 25.*\.cat\.codes"):
+        cfrf.export(booster, tmp_path / "m.cfrf", X=grades)
+    exported = cfrf_runtime.load(cfrf.export(booster, tmp_path / "m.cfrf", X=codes).path)
+    np.testing.assert_allclose(exported.predict(codes), booster.predict(matrix), atol=1e-5)
+
+
+def test_hist_gradient_boosting_with_none_as_a_category_is_refused():
+    table = TABLE[TEXTS].astype(object).where(TABLE[TEXTS].notna(), None)
+    model = HistGradientBoostingRegressor(max_iter=1, categorical_features=TEXTS)
+    with pytest.raises(ExportError, match=r"'colour' include None.*Replace None by NaN"):
+        read_model(model.fit(table, AMOUNT))
 
 
 @pytest.mark.parametrize("suffix", ["json", "ubj"])

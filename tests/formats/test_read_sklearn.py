@@ -11,6 +11,7 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
 
 from cfrf_formats.errors import ExportError
@@ -110,6 +111,11 @@ def test_a_subclass_is_read_only_if_it_answers_as_its_parent():
     [
         (AdaBoostClassifier(n_estimators=2), Y, "AdaBoostClassifier is not a model that"),
         (BaggingClassifier(KNeighborsClassifier(), 2), Y, "KNeighborsClassifier is not a model"),
+        (
+            BaggingClassifier(make_pipeline(DecisionTreeClassifier()), 2),
+            Y,
+            "member of BaggingClassifier, Pipeline .* before the ensemble",
+        ),
         (DecisionTreeClassifier(), np.column_stack([Y, Y]), "2 labels for each row"),
         (DecisionTreeClassifier(), Y.astype("datetime64[D]"), "a datetime64. A model file holds"),
     ],

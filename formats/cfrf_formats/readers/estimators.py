@@ -22,6 +22,7 @@ _KINDS = (*TREES, *BAGGING, *GRADIENT_BOOSTING, *HIST_BOOSTING, *XGBOOST, *LIGHT
 
 #: What to do about wrappers whose inner model may well be one that we read.
 _WAYS_OUT = {
+    "Pipeline": "Put its steps before the ensemble, and not inside each member.",
     "BaseThresholdClassifier": (
         "It moves the decision threshold: export its estimator_, and compare the probability with "
         "that threshold in your application."
@@ -51,7 +52,10 @@ def read_estimator(model: Any, sparse_input: bool = False) -> Reading:
     if kind in TREES:
         return read_trees(model, sparse_input)
     if kind in BAGGING:
-        members = [read_estimator(member, sparse_input) for member in model.estimators_]
+        try:
+            members = [read_estimator(member, sparse_input) for member in model.estimators_]
+        except ExportError as error:
+            raise ExportError(f"as a member of {name_of(model)}, {error}") from None
         return read_bagging(model, members)
     if kind in GRADIENT_BOOSTING:
         return read_gradient_boosting(model)

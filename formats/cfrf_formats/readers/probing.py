@@ -175,8 +175,7 @@ def _draft_encoded(column: Column, encodings: Sequence[Encoding]) -> Input:
     values = [value for encoding in encodings for value in encoding.categories]
     features = [encoding.feature for encoding in encodings]
     knows_none = any(value is None for value in values)
-    imputes_nan = any(feature.is_imputed and is_nan(feature.marker) for feature in features)
-    if knows_none and (imputes_nan or any(map(is_nan, values))):
+    if knows_none and any(map(is_nan, values)):
         refuse_column(
             column,
             "treats None and NaN differently, and an exported model has one missing value. "

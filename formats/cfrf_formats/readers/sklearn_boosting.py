@@ -111,6 +111,11 @@ def _hist_columns(
     encoder = model._preprocessor.named_transformers_["encoder"]
     for position, known in zip(categorical, encoder.categories_, strict=True):
         what = f"the categories of column {columns[position].name!r}"
+        if None in known.tolist():
+            raise ExportError(
+                f"{what} include None, which {name_of(model)} does not take for missing. Replace "
+                "None by NaN and fit again."
+            )
         categories = plain_values((value for value in known if not is_nan(value)), what)
         columns[position] = columns[position]._replace(categories=categories, unknown="missing")
     return tuple(columns), np.concatenate([categorical, np.flatnonzero(~model.is_categorical_)])

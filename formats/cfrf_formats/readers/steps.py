@@ -6,6 +6,7 @@ is found later, by running them.
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ import pandas as pd
 from sklearn.utils import get_tags
 
 from cfrf_formats.errors import ExportError
-from cfrf_formats.readers.reading import is_nan, known_as, name_of, require_fitted
+from cfrf_formats.readers.reading import is_nan, known_as, name_of, number_columns, require_fitted
 from cfrf_formats.readers.scalers import SCALERS, Chain, Scaler
 
 _SUPPORTED = (
@@ -161,6 +162,8 @@ class Preprocessing:
                 if feature.scalers:
                     _refuse(placed, f"{name_of(encoder)} reads scaled values. Encode them first.")
                 self.encodings[feature.column].append(Encoding(categories, feature))
+                if feature.is_imputed and is_nan(feature.marker) and None in categories.tolist():
+                    self._warn_of_none(feature.column)
                 if encoder.handle_unknown == "error":
                     self.refuse_unknown.add(feature.column)
                     if feature.passes_missing and not pd.isna(categories).any():
@@ -172,6 +175,15 @@ class Preprocessing:
             for _ in range(width)
         ]
         return Block(features, getattr(encoder, "sparse_output", False))
+
+    def _warn_of_none(self, position: int) -> None:
+        name = number_columns(self.names, self.n_columns)[position].name
+        warnings.warn(
+            f"column {name!r} held None in training, which SimpleImputer does not fill in. The "
+            "export answers for every missing value there as the Pipeline does for None, and not "
+            "as it does for NaN. To have both filled in, replace None by NaN and fit again.",
+            stacklevel=2,
+        )
 
     def _split_columns(self, placed: Placed, block: Block) -> Block:
         columns_of = placed.step._transformer_to_input_indices

@@ -165,8 +165,8 @@ def _columns_of(
         warnings.warn(
             f"the XGBoost model has no names for the categories of column "
             f"{columns[coded[0]].name!r}, so the export takes their positions in pandas' "
-            "categories: 0, 1, 2 and so on. To keep the names, fit a DataFrame with XGBoost 3.1 or "
-            "later.",
+            "categories: 0, 1, 2 and so on, even where the categories are numbers themselves. To "
+            "keep the names, fit a DataFrame with XGBoost 3.1 or later.",
             stacklevel=2,
         )
     return tuple(columns), by_name
