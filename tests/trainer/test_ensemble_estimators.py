@@ -34,7 +34,10 @@ X, X_new, y, _ = train_test_split(scale(X), y, random_state=0)
     [
         PrunedEnsembleClassifier(RandomForestClassifier(4), n_members=3),
         PrunedEnsembleRegressor(BaggingRegressor(n_estimators=4), method="trimmed"),
-    ]
+    ],
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "a bootstrap draws rows"
+    },
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -87,6 +90,20 @@ def test_every_method_regresses(method, learner):
         combine = np.median if method == "bragging" else np.mean
         np.testing.assert_allclose(predicted, combine(each, axis=0), atol=1e-3)
     assert np.all((each.min(axis=0) - 1e-3 <= predicted) & (predicted <= each.max(axis=0) + 1e-3))
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_weights_reach_the_ensemble_and_rows_without_weight_judge_no_member(in_pipeline):
+    weight = np.arange(len(y)) % 3
+    wrong = np.where(weight, y, (y + 1) % 3)
+    forest = RandomForestClassifier(6, random_state=0)
+    given = make_pipeline("passthrough", forest) if in_pipeline else forest
+    pruned = PrunedEnsembleClassifier(given, method="trimmed").fit(X, wrong, weight)
+
+    forest.fit(X, wrong, weight)
+    unseen = [np.setdiff1d(np.flatnonzero(weight), drawn) for drawn in forest.estimators_samples_]
+    accuracy = [tree.score(X[u], y[u]) for tree, u in zip(forest, unseen, strict=True)]
+    np.testing.assert_allclose(pruned.member_scores_, accuracy)
 
 
 def test_a_hard_vote_is_a_majority_and_exports(tmp_path):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -23,7 +23,7 @@ from cfrf_formats.source import Rows
 from cfrf_formats.walking import Walker
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.values import Imprecise
-from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor
+from cfrf_trainer.base import ForestClassifier, ForestEstimator, ForestRegressor, read_targets
 from cfrf_trainer.encoding import as_table
 from cfrf_trainer.ensemble.forests import (
     check_prunable,
@@ -33,35 +33,30 @@ from cfrf_trainer.ensemble.forests import (
     score_one_tree,
 )
 from cfrf_trainer.ensemble.members import EstimatorMembers, Members, TreeMembers, unfold_lead
-from cfrf_trainer.ensemble.selection import Choice, Evidence, Plan, check_plan, choose
+from cfrf_trainer.ensemble.selection import Choice, Evidence, Mask, Plan, check_plan, choose
 from cfrf_trainer.errors import TrainingError, refusing_as
 from cfrf_trainer.parameters import check_values, one_of
 
 
+@dataclass(eq=False, repr=False)
 class _PrunedEnsemble(ForestEstimator):
     """Trees answer through the runtime, as their export does; other members, one by one."""
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        method: str = "club",
-        n_members: int | None = None,
-        accuracy_decile: int | None = None,
-        distance_decile: int | None = None,
-        exact_deciles: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.method = method
-        self.n_members = n_members
-        self.accuracy_decile = accuracy_decile
-        self.distance_decile = distance_decile
-        self.exact_deciles = exact_deciles
-        self.random_state = random_state
+    estimator: Any = None
+    _: KW_ONLY
+    method: str = "club"
+    n_members: int | None = None
+    accuracy_decile: int | None = None
+    distance_decile: int | None = None
+    exact_deciles: bool = False
+    random_state: int | np.random.RandomState | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fit a copy of the ensemble, then choose among its members by their out-of-bag rows."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a copy of the ensemble, then choose among its members by their out-of-bag rows.
+
+        `sample_weight` goes to the ensemble. In the choice, rows of weight zero are left out and
+        the others count alike, as they do in scikit-learn's `oob_score_`.
+        """
         self._forget()
         plan = Plan(*(getattr(self, name) for name in Plan._fields))
         check_plan(plan, None, TrainingError)
@@ -69,16 +64,18 @@ class _PrunedEnsemble(ForestEstimator):
         check_values({"voting": voting}, {"voting": one_of("soft", "hard")})
         with refusing_as(TrainingError):
             seed = int(check_random_state(self.random_state).randint(1 << 31))
-        target = self._fit_ensemble(X, y, seed)
+        target = self._fit_ensemble(X, y, sample_weight, seed)
         self._votes_hard = voting == "hard"
         forest, draws = self._read_ensemble()
         self.columns_, self._has_trees = forest.columns, bool(forest.trees)
         members = TreeMembers(forest) if forest.trees else self._other_members()
         check_plan(plan, len(members), TrainingError)
 
-        rows = self._read_rows(X)
+        counts = slice(None) if sample_weight is None else np.asarray(sample_weight) > 0
+        rows, target = self._read_rows(X)[counts], target[counts]
+        unseen = None if draws is None else draws()[:, counts] == 0
         axes = pick_axes(forest, rows, TrainingError) if plan.uses_distance else None
-        evidence = self._gather_evidence(members, replace(forest, axes=axes), rows, target, draws)
+        evidence = self._gather_evidence(members, replace(forest, axes=axes), rows, target, unseen)
         score_learner = partial(self._score_learner, forest, rows, target, seed)
         choice = choose(plan, evidence, np.random.default_rng(seed), score_learner)
         self._centres, self._axes = choice.centres, asdict(axes) if axes else None
@@ -96,7 +93,7 @@ class _PrunedEnsemble(ForestEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "plan_")
 
-    def _fit_ensemble(self, X: Any, y: Any, seed: int) -> NDArray[Any]:
+    def _fit_ensemble(self, X: Any, y: Any, sample_weight: Any, seed: int) -> NDArray[Any]:
         """Return the target, as positions among the classes or as numbers."""
         default = BaggingClassifier if is_classifier(self) else BaggingRegressor
         with refusing_as(TrainingError):
@@ -120,7 +117,8 @@ class _PrunedEnsemble(ForestEstimator):
                     f"{name_of(self)} takes no uncertain classes. Fit the fuzzy forest by itself, "
                     "and prune it with cfrf.export."
                 )
-            self.estimator_ = ensemble.set_params(**dict.fromkeys(unseeded, seed)).fit(X, y)
+            ensemble.set_params(**dict.fromkeys(unseeded, seed))
+            self.estimator_ = ensemble.fit(X, y, **_weights_for(ensemble, X, y, sample_weight))
         if not is_classifier(self):
             return np.asarray(y, np.float64)
         self.classes_ = np.asarray(self.estimator_.classes_)
@@ -152,9 +150,9 @@ class _PrunedEnsemble(ForestEstimator):
         return forest, source.count_draws
 
     def _gather_evidence(
-        self, members: Members, space: Forest, rows: Rows, target: NDArray[Any], draws: Any
+        self, members: Members, space: Forest, rows: Rows, target: NDArray[Any], unseen: Mask | None
     ) -> Evidence:
-        unseen = np.zeros((len(members), len(rows)), bool) if draws is None else draws() == 0
+        unseen = np.zeros((len(members), len(rows)), bool) if unseen is None else unseen
         if self.method != "bragging" and not unseen.any():
             raise TrainingError(
                 f"every member of {name_of(self.estimator_)} was fitted on all {len(rows):,} "
@@ -196,6 +194,18 @@ class _PrunedEnsemble(ForestEstimator):
         return self._other_members().answer(rows, voters, choice.is_median)
 
 
+def _weights_for(ensemble: Any, X: Any, y: Any, sample_weight: Any) -> dict[str, Any]:
+    """Return the keyword that takes the weights to an ensemble, or to a Pipeline's last step."""
+    if sample_weight is None:
+        return {}
+    prefix = ""
+    while isinstance(ensemble, Pipeline):
+        name, ensemble = ensemble.steps[-1]
+        prefix += f"{name}__"
+    return {f"{prefix}sample_weight": read_targets(X, y, sample_weight)[1]}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class PrunedEnsembleClassifier(_PrunedEnsemble, ForestClassifier):
     """Fit a bagging ensemble, and answer with only some of its members.
 
@@ -219,28 +229,7 @@ class PrunedEnsembleClassifier(_PrunedEnsemble, ForestClassifier):
     plan_ : a dict of the settings, with the deciles that a search found.
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        method: str = "club",
-        n_members: int | None = None,
-        accuracy_decile: int | None = None,
-        distance_decile: int | None = None,
-        exact_deciles: bool = False,
-        voting: str = "soft",
-        random_state: Any = None,
-    ) -> None:
-        super().__init__(
-            estimator,
-            method=method,
-            n_members=n_members,
-            accuracy_decile=accuracy_decile,
-            distance_decile=distance_decile,
-            exact_deciles=exact_deciles,
-            random_state=random_state,
-        )
-        self.voting = voting
+    voting: str = "soft"
 
 
 class PrunedEnsembleRegressor(_PrunedEnsemble, ForestRegressor):
