@@ -138,7 +138,10 @@ def test_names_stay_text(tmp_path):
 def test_thresholds_and_shares_of_missing():
     threshold = float(np.float32(2.45))
     assert branches(Column("x", allows_missing=False), threshold=threshold) == ["≤ 2.45", "> 2.45"]
-    assert branches(Column("x"), threshold=1_700_000_000.5)[0] == "≤ 1700000000.5"
+    below_three = float(np.nextafter(np.float32(3), np.float32(0)))
+    assert branches(Column("x", allows_missing=False), threshold=below_three) == ["< 3", "≥ 3"]
+    wide = {"precision": "float64"}
+    assert branches(Column("x"), STUMP, wide, threshold=1_700_000_000.5)[0] == "≤ 1700000000.5"
     assert branches(Column("x"), threshold=np.inf) == ["any value", "missing"]
     assert branches(Column("x"), missing_left=0.25)[1] == "> 0 or missing (75%)"
 

@@ -21,7 +21,13 @@ from cfrf.rules.pruning import generalise
 from cfrf.rules.sheet import rules_of
 from cfrf_formats.walking import Walker
 from cfrf_runtime.errors import CfrfError
-from cfrf_trainer import C45Classifier, CARTClassifier, CHAIDClassifier, ID3Classifier
+from cfrf_trainer import (
+    C45Classifier,
+    CARTClassifier,
+    CARTRegressor,
+    CHAIDClassifier,
+    ID3Classifier,
+)
 from cfrf_trainer.pruning.error_based import estimated_errors
 from tests.mixed_table import TOWNS, mixed_table
 from tests.random_forests import FAMILIES, awkward_rows, random_forest
@@ -37,9 +43,7 @@ def holds(text, row):
         names = found[2].split(", ")
         is_named = str(x) in names or "anything" in names
         return (is_named or ("unknown" in names and x == "Atlantis")) != bool(found[1])
-    low = re.search(rf"(\S+) < {name}|{name} > (\S+)", claim)
-    high = re.search(r"≤ (\S+)", claim)
-    return (not low or x > float(low[1] or low[2])) and (not high or x <= float(high[1]))
+    return eval(claim.replace("≤", "<=").replace("≥", ">="), {name: x})
 
 
 def fitting(rules, row):
@@ -64,6 +68,25 @@ def test_each_row_meets_one_printed_rule_and_it_gives_the_models_answer(make):
     rules = cfrf.list_rules(model)
     for row, label in zip(new.to_dict("records"), model.predict(new), strict=True):
         assert [rule.outcome for rule in fitting(rules, row)] == [label]
+
+
+@pytest.mark.parametrize("model", [CARTRegressor(), DecisionTreeRegressor()])
+def test_a_value_on_a_printed_bound_meets_the_rule_that_the_model_follows(model):
+    tenths = pd.DataFrame({"x": np.arange(-20, 60) / 10})
+    rules = cfrf.list_rules(model.fit(tenths[::2], 1.7e9 + 100 * np.arange(40)))
+    for row, value in zip(tenths.to_dict("records"), model.predict(tenths), strict=True):
+        assert [float(rule.outcome) for rule in fitting(rules, row)] == [round(value)]
+
+
+def test_xgboost_asks_whether_a_value_is_less():
+    X = pd.DataFrame({"x": [-1, 0, 3, 200_000]})
+    settings = {"n_estimators": 1, "reg_lambda": 0, "tree_method": "hist", "n_jobs": 1}
+    model = pytest.importorskip("xgboost").XGBRegressor(**settings).fit(X, [0, 10, 20, 30])
+    rules = cfrf.list_rules(model)
+    ranges = [rule.conditions[0].removesuffix("*") for rule in rules.rules]
+    assert ranges == ["x < 0", "0 ≤ x < 3", "3 ≤ x < 200000", "x ≥ 200000"]
+    outcomes = [float(fitting(rules, row)[0].outcome) for row in X.to_dict("records")]
+    assert outcomes == pytest.approx(model.predict(X))
 
 
 def test_a_multiway_split_is_one_rule_and_one_drawn_branch_for_each_value():

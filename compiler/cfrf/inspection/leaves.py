@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf.inspection.wording import listing, percent, short
+from cfrf.inspection.wording import listing, number_text, percent, short
 from cfrf_formats.forest import Forest, Link, Tree
 
 _SHARE_LINKS = (Link.IDENTITY, Link.NORMALISE, Link.LEAD)
@@ -16,7 +16,7 @@ def outcome(forest: Forest, tree: Tree, leaf: int) -> tuple[str, int | None]:
     value, classes = tree.value[leaf] / forest.divisor, forest.classes
     if classes is None:
         if (answer := leaf_answer(forest, tree, leaf)) is not None:
-            return listing([f"{x:.7g}" for x in answer]), None
+            return listing([number_text(x) for x in answer]), None
         return listing([f"{x:+.4g}" for x in value * tree.weight]), None
     if (shares := class_shares(forest, tree, leaf)) is not None:
         best = int(np.argmax(shares))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf.inspection.wording import MAX_LISTED, listing, percent, short
-from cfrf_formats.forest import FLAT_SCALE, Forest, Kind, Tree
+from cfrf.inspection.wording import MAX_LISTED, listing, number_text, percent, short
+from cfrf_formats.forest import FLAT_SCALE, Forest, Kind, Precision, Tree
 from cfrf_runtime.columns import Column
 
 
@@ -34,7 +34,10 @@ def branches(forest: Forest, tree: Tree, node: int) -> list[str]:
     column = forest.columns[tree.column[node]]
     match Kind(tree.kind[node]):
         case Kind.THRESHOLD:
-            sides = _threshold_sides(float(tree.threshold[node]))
+            cut = float(tree.threshold[node])
+            sides = [
+                _range(*ends, forest.precision) for ends in [(-math.inf, cut), (cut, math.inf)]
+            ]
             return _with_missing(sides, column, _missing_shares(tree, node))
         case Kind.CATEGORY:
             assert tree.left_codes is not None
@@ -69,7 +72,8 @@ def fan_out(forest: Forest, tree: Tree, node: int) -> tuple[list[int], list[str]
     if len(ends) <= 2:
         children = tree.first_child[node] + np.arange(tree.n_children[node])
         return children.tolist(), branches(forest, tree, node)
-    sides, shares = [end.values(column) for end in ends], [end.missing for end in ends]
+    sides = [end.values(column, forest.precision) for end in ends]
+    shares = [end.missing for end in ends]
     return [end.node for end in ends], _with_missing(sides, column, shares)
 
 
@@ -96,28 +100,38 @@ class _Reach(NamedTuple):
         cut = float(tree.threshold[self.node])
         return [left._replace(high=min(self.high, cut)), right._replace(low=max(self.low, cut))]
 
-    def values(self, column: Column) -> str:
+    def values(self, column: Column, precision: Precision) -> str:
         if column.categories is not None:
             return _categories(column, np.flatnonzero(self.codes))
-        ends = [(">", self.low), ("≤", self.high)]
-        bounds = [f"{sign} {threshold_text(x)}" for sign, x in ends if math.isfinite(x)]
-        return (" and ".join(bounds) or "any value") if self.low < self.high else ""
+        return _range(self.low, self.high, precision)
 
 
 def _missing_shares(tree: Tree, node: int) -> tuple[float, float]:
     return float(tree.missing_left[node]), 1 - float(tree.missing_left[node])
 
 
-def _threshold_sides(threshold: float) -> list[str]:
-    if math.isinf(threshold):
-        return ["any value", ""] if threshold > 0 else ["", "any value"]
-    return [f"{sign} {threshold_text(threshold)}" for sign in "≤>"]
+def _range(low: float, high: float, precision: Precision) -> str:
+    """Say `low < x <= high`."""
+    ends = []
+    if math.isfinite(low):
+        number, goes_left = shown_threshold(low, precision)
+        ends.append(f"{'>' if goes_left else '≥'} {number}")
+    if math.isfinite(high):
+        number, goes_left = shown_threshold(high, precision)
+        ends.append(f"{'≤' if goes_left else '<'} {number}")
+    return (" and ".join(ends) or "any value") if low < high else ""
 
 
-def threshold_text(threshold: float) -> str:
-    """Seven digits, so that 2.45 does not read 2.4499998, but two decimals of a large number."""
-    digits = max(7, len(f"{abs(threshold):.0f}") + 2) if abs(threshold) < 1e15 else 7
-    return f"{threshold:.{digits}g}"
+def shown_threshold(threshold: float, precision: Precision) -> tuple[str, bool]:
+    """Return a threshold rounded for reading, and whether that very number goes left.
+
+    A source that asks `x < 3` has a threshold just below 3, which must not read `x ≤ 3`.
+    """
+    as_read = np.dtype(precision).type
+    with np.errstate(over="ignore"):
+        above = float(np.nextafter(as_read(threshold), as_read(np.inf)))
+        number = min(map(number_text, (threshold, above if above < np.inf else threshold)), key=len)
+        return number, float(as_read(number)) <= threshold
 
 
 def _category_sides(column: Column, goes_left: NDArray[np.bool_]) -> list[str]:

@@ -9,7 +9,7 @@ import numpy as np
 from cfrf.inspection import splits
 from cfrf.inspection.wording import printable
 from cfrf.rules.conditions import Among, Between, Branch, Condition
-from cfrf_formats.forest import Forest, Kind, Tree
+from cfrf_formats.forest import Forest, Kind, Precision, Tree
 from cfrf_runtime.columns import Column
 
 #: Follows a condition that a missing value meets too.
@@ -25,20 +25,24 @@ def phrase(forest: Forest, tree: Tree, condition: Condition) -> str:
     if not condition.has_values:
         return f"{printable(column.name)} is missing"
     if isinstance(condition, Between):
-        text = _between(printable(column.name), condition)
+        text = _between(printable(column.name), condition, forest.precision)
     else:
         text = f"{printable(column.name)} is {_among(column, condition)}"
     return text + OR_MISSING * condition.if_missing
 
 
-def _between(name: str, condition: Between) -> str:
+def _between(name: str, condition: Between, precision: Precision) -> str:
     low, high = condition.low, condition.high
-    shown_low, shown_high = (splits.threshold_text(x) for x in (low, high))
-    if shown_low == shown_high:
-        shown_low, shown_high = repr(low), repr(high)
+    ends = [splits.shown_threshold(x, precision) for x in (low, high)]
+    if ends[0] == ends[1]:  # rounding would leave no value between them
+        ends = [(repr(x), True) for x in (low, high)]
+    (shown_low, excludes_low), (shown_high, includes_high) = ends
+    up_to = f"{name} {'≤' if includes_high else '<'} {shown_high}"
     if math.isinf(low):
-        return f"{name} has a value" if math.isinf(high) else f"{name} ≤ {shown_high}"
-    return f"{name} > {shown_low}" if math.isinf(high) else f"{shown_low} < {name} ≤ {shown_high}"
+        return f"{name} has a value" if math.isinf(high) else up_to
+    if math.isinf(high):
+        return f"{name} {'>' if excludes_low else '≥'} {shown_low}"
+    return f"{shown_low} {'<' if excludes_low else '≤'} {up_to}"
 
 
 def _among(column: Column, condition: Among) -> str:
