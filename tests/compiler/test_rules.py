@@ -16,6 +16,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import cfrf
 from cfrf.commands.inspect import main
 from cfrf.inspection.splits import fan_out
+from cfrf.rules.conditions import Cases
 from cfrf.rules.extraction import paths_of
 from cfrf.rules.pruning import generalise
 from cfrf.rules.sheet import rules_of
@@ -124,11 +125,12 @@ def test_rules_come_from_every_kind_of_tree(family):
     forest = random_forest(family, 0)
     assert str(rules_of(forest, 0, None, False))
     if forest.is_crisp:
-        tree, walker = forest.trees[0], Walker(forest, awkward_rows(forest, 100, 0))
+        tree, rows = forest.trees[0], awkward_rows(forest, 100, 0)
+        walker, cases = Walker(forest, rows), Cases(forest, tree, rows)
         leaves = walker.find_leaves(tree)
         is_finite = ~np.isinf(walker.rows).any(axis=1)
         for path in paths_of(forest, tree):
-            met = path.test(walker, tree).all(axis=0)
+            met = path.test(cases).all(axis=0)
             assert np.array_equal(met[is_finite], (leaves == path.leaf)[is_finite])
 
 

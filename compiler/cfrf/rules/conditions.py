@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,21 @@ from cfrf_formats.forest import Forest, Kind, Tree
 from cfrf_formats.walking import Walker
 
 Mask = NDArray[np.bool_]
+
+
+class Cases:
+    """The rows on which the conditions of one tree are tested."""
+
+    def __init__(self, forest: Forest, tree: Tree, rows: NDArray[np.float64]) -> None:
+        self._walker, self._tree = Walker(forest, rows), tree
+        self.rows = self._walker.rows
+        # Distances are dear, and one path after another asks about the same nodes.
+        self.nearest = lru_cache(2 * tree.depth)(self._nearest)
+
+    def _nearest(self, node: int) -> NDArray[np.intp]:
+        rows = np.arange(len(self.rows))
+        distances = self._walker.measure_distances(self._tree, np.full_like(rows, node), rows)
+        return np.asarray(distances.argmin(axis=1))
 
 
 class Between(NamedTuple):
@@ -38,8 +54,8 @@ class Between(NamedTuple):
         low, high = max(self.low, other.low), min(self.high, other.high)
         return Between(self.column, low, high, self.if_missing and other.if_missing)
 
-    def test(self, walker: Walker, tree: Tree) -> Mask:
-        x = np.ascontiguousarray(walker.rows[:, self.column])
+    def test(self, cases: Cases) -> Mask:
+        x = np.ascontiguousarray(cases.rows[:, self.column])
         return np.asarray((self.low < x) & (x <= self.high) | np.isnan(x) & self.if_missing)
 
 
@@ -66,8 +82,8 @@ class Among(NamedTuple):
         both = self.allowed & other.allowed
         return Among(self.column, both.tobytes(), self.if_missing and other.if_missing)
 
-    def test(self, walker: Walker, tree: Tree) -> Mask:
-        codes = np.nan_to_num(walker.rows[:, self.column], nan=-1).astype(np.int64)
+    def test(self, cases: Cases) -> Mask:
+        codes = np.nan_to_num(cases.rows[:, self.column], nan=-1).astype(np.int64)
         return np.asarray(np.append(self.allowed, self.if_missing)[codes])
 
 
@@ -81,10 +97,8 @@ class Branch(NamedTuple):
     def subject(self) -> Hashable:
         return "node", self.node
 
-    def test(self, walker: Walker, tree: Tree) -> Mask:
-        rows = np.arange(len(walker.rows))
-        distances = walker.measure_distances(tree, np.full_like(rows, self.node), rows)
-        return np.asarray(distances.argmin(axis=1) == self.branch)
+    def test(self, cases: Cases) -> Mask:
+        return np.asarray(cases.nearest(self.node) == self.branch)
 
 
 Condition = Between | Among | Branch

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cfrf.rules.conditions import Branch, Condition, Mask, conditions_of
+from cfrf.rules.conditions import Branch, Cases, Condition, Mask, conditions_of
 from cfrf_formats.forest import Forest, Tree
-from cfrf_formats.walking import Walker
 
 
 class Path(NamedTuple):
@@ -17,10 +16,10 @@ class Path(NamedTuple):
     conditions: tuple[Condition, ...]
     leaf: int
 
-    def test(self, walker: Walker, tree: Tree) -> Mask:
+    def test(self, cases: Cases) -> Mask:
         """Return whether each row meets each condition, with shape (conditions, rows)."""
-        met = [condition.test(walker, tree) for condition in self.conditions]
-        return np.array(met, np.bool_).reshape(len(met), len(walker.rows))
+        met = [condition.test(cases) for condition in self.conditions]
+        return np.array(met, np.bool_).reshape(len(met), len(cases.rows))
 
 
 def paths_of(forest: Forest, tree: Tree) -> Iterator[Path]:

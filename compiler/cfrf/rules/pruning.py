@@ -13,10 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf.rules.conditions import Mask
+from cfrf.rules.conditions import Cases, Mask
 from cfrf.rules.extraction import Path
-from cfrf_formats.forest import Tree
-from cfrf_formats.walking import Walker
 from cfrf_trainer.pruning.error_based import estimated_errors
 
 Ints = NDArray[np.int64]
@@ -32,13 +30,13 @@ class Candidate(NamedTuple):
 
 
 def prune_rules(
-    paths: Sequence[Path], labels: Sequence[int], walker: Walker, tree: Tree, target: Ints
+    paths: Sequence[Path], labels: Sequence[int], cases: Cases, target: Ints
 ) -> tuple[list[Candidate], int]:
     """Return the list, and the class of the rows that meet none of its rules."""
     class_sizes = np.bincount(target, minlength=max(labels) + 1)
     distinct: dict[object, Candidate] = {}
     for path, label in zip(paths, labels, strict=True):
-        met = path.test(walker, tree)
+        met = path.test(cases)
         kept, error_rate = generalise(met, target != label)
         path = path._replace(conditions=tuple(compress(path.conditions, kept)))
         rows = np.flatnonzero(met[kept].all(axis=0))

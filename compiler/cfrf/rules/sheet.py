@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from cfrf.data import Data, check_data, encode_data
 from cfrf.inspection.leaves import class_shares, leaf_answer, outcome
 from cfrf.inspection.wording import counted, printable
-from cfrf.rules.conditions import Branch, Condition, merge_by_column
+from cfrf.rules.conditions import Branch, Cases, Condition, merge_by_column
 from cfrf.rules.extraction import Path, paths_of
 from cfrf.rules.phrases import OR_MISSING, phrase
 from cfrf_formats.forest import Forest, Kind
 from cfrf_formats.readers.models import read_model, read_path
-from cfrf_formats.walking import Walker
 from cfrf_runtime.errors import CfrfError
 
 WIDTH = 100
@@ -93,14 +92,14 @@ class _Sheet:
                 "this tree's conditions hold by degree, so rows cannot be counted against its "
                 "rules, nor can those be pruned. Ask for the rules without any rows."
             )
-        self._walker = Walker(forest, data.rows if data else np.empty((0, len(forest.columns))))
+        self._cases = Cases(forest, tree, data.rows if data else np.empty((0, len(forest.columns))))
         self._paths = [path for path in paths_of(forest, tree) if _can_be_met(path)]
         self._phrases: dict[Condition, str] = {}
 
     def whole(self) -> Rules:
         """A rule for each leaf, those of most rows first."""
         if self._data:
-            reached = (path.test(self._walker, self._tree).all(axis=0) for path in self._paths)
+            reached = (path.test(self._cases).all(axis=0) for path in self._paths)
             rules = list(map(self._counted, self._paths, map(np.flatnonzero, reached)))
         else:
             rules = list(map(self._as_trained, self._paths))
@@ -112,7 +111,7 @@ class _Sheet:
         from cfrf.rules.pruning import first_matches, prune_rules  # numba is slow to import
 
         labels, target = self._labels_and_target()
-        kept, default = prune_rules(self._paths, labels, self._walker, self._tree, target)
+        kept, default = prune_rules(self._paths, labels, self._cases, target)
         first = first_matches(kept, len(target))
         rules = [self._counted(r.path, r.rows[first[r.rows] == i]) for i, r in enumerate(kept)]
         rest = np.flatnonzero(first == len(kept))
