@@ -18,6 +18,7 @@ from cfrf.inspection.drawing import MAX_ENDS, draw_tree
 from cfrf.inspection.leaves import outcome
 from cfrf_formats.forest import FLAT_SCALE, Axes, Column, Forest, Kind
 from cfrf_formats.ragged import Ragged
+from cfrf_formats.readers.models import read_model
 from cfrf_formats.tree import binary_children, build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
 from tests.random_forests import FAMILIES, random_forest
@@ -113,7 +114,14 @@ def test_a_very_wide_split_is_cut():
     forest = Forest(
         (Column("x", tuple(range(500))),), (tree,), np.zeros(1), partitions=(crossovers,)
     )
-    assert "… 476 more branches" in texts_in(draw_tree(forest, 0, "svg"))
+    assert "… 469 more branches" in texts_in(draw_tree(forest, 0, "svg"))
+
+
+def test_a_tree_of_few_leaves_is_drawn_whole_however_it_is_stored():
+    model = DecisionTreeRegressor().fit(np.arange(MAX_ENDS)[:, None], np.arange(MAX_ENDS) % 2)
+    assert model.get_depth() == MAX_ENDS - 1
+    texts = texts_in(draw_tree(read_model(model).forest, 0, "svg"))
+    assert [text for text in texts if text.isdigit()] == ["0", "1"] * (MAX_ENDS // 2)
 
 
 @pytest.mark.parametrize("family", ["softmax", "owa", "contexts", "soft prototypes", "fuzzy"])

@@ -27,7 +27,6 @@ MAX_ENDS = 32  # leaves and cuts, one below the other
 MAX_LEVELS = 6
 MAX_PROTOTYPE_LEVELS = 4  # each of their branches takes several lines
 MAX_LEVELS_OF_A_WHOLE_TREE = 10
-MAX_BRANCHES = 24  # of one split
 WRAP = 34  # characters of a branch's condition on one line
 
 # Lengths are in points.
@@ -74,15 +73,14 @@ def _title(forest: Forest, number: int, is_cut: bool) -> str:
     name = f"Tree {number} of {len(forest.trees):,}" if len(forest.trees) > 1 else "One tree"
     leaves = counted(int(tree.is_leaf.sum()), "leaf", "leaves")
     note = " Dashed boxes stand for what is not drawn." if is_cut else ""
-    return f"{name}: {leaves}, height {tree.depth:,}.{note}"
+    return f"{name}: {leaves}.{note}"
 
 
 def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
     """Open splits level by level while there is room. Parents come before their children."""
     n_leaves = _leaves_below(tree)
-    fits = n_leaves[0] <= MAX_ENDS and tree.depth <= MAX_LEVELS_OF_A_WHOLE_TREE
     cut_level = MAX_LEVELS if tree.prototypes is None else MAX_PROTOTYPE_LEVELS
-    last_level = tree.depth if fits else cut_level
+    last_level = MAX_LEVELS_OF_A_WHOLE_TREE if n_leaves[0] <= MAX_ENDS else cut_level
     boxes, n_ends = [Box(0, "")], 1
     waiting = deque([(0, boxes[0])])
     while waiting:
@@ -90,7 +88,7 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
         children, conditions = (
             ([], []) if tree.is_leaf[node] else splits.fan_out(forest, tree, node)
         )
-        n_added = min(len(children), MAX_BRANCHES + 1) - 1
+        n_added = min(len(children), MAX_ENDS) - 1
         if tree.is_leaf[node]:
             box.text, favoured = outcome(forest, tree, node)
             box.colour = (
@@ -100,7 +98,8 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
             box.text, box.is_cut = f"… {counted(n_leaves[node], 'leaf', 'leaves')}", True
         else:
             _open(box, splits.question(forest, tree, node), conditions)
-            waiting.extend(zip(children[:MAX_BRANCHES], box.children, strict=False))
+            drawn = [child for child in box.children if not child.is_cut]
+            waiting.extend(zip(children, drawn, strict=False))
             boxes += box.children
             n_ends += n_added
     return boxes
@@ -108,8 +107,9 @@ def _choose_boxes(forest: Forest, tree: Tree) -> list[Box]:
 
 def _open(box: Box, question: str, conditions: list[str]) -> None:
     box.text = question
-    box.children = [Box(box.level + 1, _wrapped(text)) for text in conditions[:MAX_BRANCHES]]
-    if hidden := conditions[MAX_BRANCHES:]:
+    n_drawn = MAX_ENDS if len(conditions) <= MAX_ENDS else MAX_ENDS - 1
+    box.children = [Box(box.level + 1, _wrapped(text)) for text in conditions[:n_drawn]]
+    if hidden := conditions[n_drawn:]:
         more = counted(len(hidden), "more branch", "more branches")
         box.children.append(Box(box.level + 1, "", f"… {more}", is_cut=True))
 
