@@ -119,7 +119,8 @@ class _Sheet:
         accuracy = np.mean(np.array([*(rule.label for rule in kept), default])[first] == target)
         heading = (
             f"{counted(len(kept), 'rule')} and a default, pruned from {len(self._paths):,}. "
-            "The first that fits decides. They no longer answer as the tree does.",
+            "The first that fits decides.",
+            "They no longer answer as the tree does, and cannot be exported.",
             f"They get {accuracy:.1%} of these rows right; expect less on new ones.",
         )
         return Rules(tuple(rules), True, (*heading, *self._notes(rules)))
@@ -180,25 +181,23 @@ class _Sheet:
         return printable((self._forest.classes or ())[label])
 
     def _notes(self, rules: Sequence[Rule]) -> list[str]:
-        notes = [self._source_of_figures()]
+        notes = self._about_figures(rules)
         if (n_trees := len(self._forest.trees)) > 1:
             notes.append(f"This is tree {self._number} alone. The model combines {n_trees:,}.")
         if any(text.endswith(OR_MISSING) for rule in rules for text in rule.conditions):
             notes.append(f"A condition marked {OR_MISSING} also holds where the value is missing.")
         return notes
 
-    def _source_of_figures(self) -> str:
+    def _about_figures(self, rules: Sequence[Rule]) -> list[str]:
         if self._data:
-            return (
-                f"Figures are of the {counted(len(self._data.rows), 'row')} of {self._data.name}."
-            )
-        if self._tree.count is not None:
-            return "Rows are training weight. Confidence is the probability that the leaf gives."
-        return (
-            "The model keeps no row counts, so coverage is unknown. Confidence is the probability "
-            "that the leaf gives,\nwhich is 100% wherever it only votes. "
-            "Give --data and --target to measure both."
-        )
+            n_rows = counted(len(self._data.rows), "row")
+            return [f"Figures are of the {n_rows} of {self._data.name}."]
+        notes = ["Rows are training weight."]
+        if self._tree.count is None:
+            notes = ["The model keeps no row counts, so coverage is unknown. Give --data to count."]
+        if any(rule.confidence is not None for rule in rules):
+            notes.append("Confidence is the leaf's probability: 100% wherever a leaf only votes.")
+        return notes
 
     def _limits(self) -> list[str]:
         tree = self._tree
