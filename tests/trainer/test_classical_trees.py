@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -156,8 +157,11 @@ def test_any_pruner_goes_with_any_tree(estimator, pruning):
         with pytest.raises(CfrfError, match="Use one of rep, cvp, ccp"):
             pruned.fit(X, y)
         return
-    assert 1 < pruned.fit(X, y, pruning_set=held).get_n_leaves() < whole.fit(X, y).get_n_leaves()
-    if PRUNERS[pruning].needs_pruning_set:
+    is_used = PRUNERS[pruning].needs_pruning_set
+    with nullcontext() if is_used else pytest.warns(UserWarning, match="does not use pruning_set"):
+        pruned.fit(X, y, pruning_set=held)
+    assert 1 < pruned.get_n_leaves() < whole.fit(X, y).get_n_leaves()
+    if is_used:
         assert pruned.fit(X, y)._nodes.count[0] == pytest.approx(225)
         if estimator is not C45Classifier:  # whose pruning losses are those of fractions of rows
             assert pruned.fit(X, y, pruning_set=held).score(*held) >= whole.score(*held)

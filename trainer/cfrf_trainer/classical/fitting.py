@@ -83,12 +83,14 @@ class ClassicalTree(ForestEstimator):
 
         `pruning_set` is `(X, y)` or `(X, y, sample_weight)`, and overrides `pruning_rows`.
         """
-        self.__dict__.pop("_nodes", None)  # a fit that fails must not leave an old tree
+        self._forget("_nodes")
         check_values(self.get_params(deep=False), RULES)
         pruner = find_pruner(self.pruning, self.pruning_options, regression=not is_classifier(self))
         samples, held = self._read_rounded(X, y, sample_weight), None
         if pruner and pruner.needs_pruning_set:
             samples, held = self._set_aside(samples, pruning_set)
+        elif pruning_set is not None:
+            warnings.warn(f"pruning={self.pruning!r} does not use pruning_set.", stacklevel=2)
         task = self._task(samples)
         nodes = self._grow(task)
         if pruner:

@@ -87,7 +87,7 @@ def find_pruner(name: str | None, options: Any = None, *, regression: bool) -> P
     if name not in usable:
         fault = "counts misclassified rows, so it cannot prune a regression tree"
         fault = fault if name in list(PRUNERS) else "is not a pruner"
-        raise TrainingError(f"pruning={name!r} {fault}. Use one of {', '.join(usable)}.")
+        raise TrainingError(f"pruning={name!r} {fault}. Use one of {', '.join(usable)}, or None.")
     pruner, options = PRUNERS[name], options or {}
     if not isinstance(options, Mapping) or not set(options) <= set(pruner.options):
         known = f"a dict with any of {', '.join(pruner.options)}" if pruner.options else "none"
