@@ -31,7 +31,8 @@ def read_cars(path):
     if cars.shape[1] != len(COLUMNS) + 1:
         raise ValueError(f"it has {cars.shape[1]} columns, and the car data has 7")
     cars.columns = [*COLUMNS, "verdict"]
-    cars = cars[cars.buying != "buying"]  # a header
+    if cars.verdict[0] not in set(cars.verdict[1:]):  # a header
+        cars = cars[1:]
     return cars[COLUMNS], cars.verdict
 
 
@@ -68,7 +69,7 @@ def main():
 
     name, pruning = results[results.accuracy >= results.accuracy.max() - 0.01].leaves.idxmin()
     tree = GROWERS[name](pruning=None if pruning == "none" else pruning, random_state=0).fit(X, y)
-    print(f"\nThe smallest within a point of the best is {name} with {pruning}.")
+    print(f"\nThe smallest within a point of the best is {name}, with the pruner {pruning!r}.")
     print(f"It gets {tree.score(X_test, y_test):.1%} of {len(y_test)} other cars right.\n")
     print(cfrf.list_rules(tree, X, y, prune=True))
 
