@@ -187,6 +187,12 @@ def test_the_command_says_what_a_cfrf_cannot_tell_and_measures_it_on_data(tmp_pa
     assert sum(rule["rows"] for rule in json.loads(pruned.stdout)["rules"]) == 150
 
 
+def test_rules_are_printed_in_utf8_whatever_the_streams_encoding(tmp_path):
+    cfrf.export(CARTClassifier().fit([[0], [1]], ["犬", "猫"]), model := tmp_path / "m.cfrf")
+    result = CliRunner(charset="cp1252").invoke(main, [str(model), "--rules"])
+    assert "if x0 ≤ 0.5*\n   then 犬".encode() in result.stdout_bytes
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -75,7 +75,8 @@ def main(
         text = _describe(model, source.forest, source.description, as_json)
     if plot:
         _plot(source.forest, tree or 0, plot)
-    click.echo(text)
+    # Always UTF-8: the encoding that Windows gives a redirected stream has no ≤.
+    click.echo(text.encode(errors="backslashreplace"))
 
 
 def _describe(model: Path, forest: Forest, description: str, as_json: bool) -> str:
