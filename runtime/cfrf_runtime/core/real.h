@@ -22,6 +22,8 @@
 #pragma STDC FP_CONTRACT OFF
 #elif defined(__GNUC__) && !defined(CFRF_CONTRACTION_IS_OFF)
 #pragma GCC optimize("fp-contract=off")
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
 #endif
 
 /* Where the model is a constant, an inlined read folds down to a few instructions. */
