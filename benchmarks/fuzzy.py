@@ -40,6 +40,8 @@ SETS = [
     "vote",
 ]
 N_TREES = 100
+#: Each spoils the cells, deals the folds and seeds the forests. One alone moves a mean by a point.
+SEEDS = (0, 1, 2)
 #: An interval is this many of its column's standard deviations wide, at least and at most.
 WIDTHS = (0.5, 2.0)
 
@@ -92,36 +94,48 @@ CONDITIONS: dict[str, Callable[[pd.DataFrame, np.random.Generator], Pair]] = {
 }
 
 
-def cross_validate(model: Any, X: pd.DataFrame, y: pd.Series, *variants: dict[str, Any]) -> Any:
+def cross_validate(
+    model: Any, X: pd.DataFrame, y: pd.Series, seed: int, *variants: dict[str, Any]
+) -> Any:
     """Return the accuracy in percent under each variant: parameters that need no refit."""
     n_right = np.zeros(len(variants))
-    for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(X, y):
-        model.fit(X.iloc[train], y.iloc[train])
+    for train, test in StratifiedKFold(5, shuffle=True, random_state=seed).split(X, y):
+        model.set_params(random_state=seed).fit(X.iloc[train], y.iloc[train])
         for i, variant in enumerate(variants):
             n_right[i] += np.sum(model.set_params(**variant).predict(X.iloc[test]) == y.iloc[test])
     return 100 * n_right / len(y)
 
 
+def score_both(X: pd.DataFrame, y: pd.Series, seed: int) -> list[list[float]]:
+    """Return the two forests' accuracies under each condition."""
+    models = FuzzyForestClassifier(N_TREES), RandomForestClassifier(N_TREES)
+    return [
+        [
+            cross_validate(model, table, y, seed, {})[0]
+            for model, table in zip(models, spoil(X, np.random.default_rng(seed)), strict=True)
+        ]
+        for spoil in CONDITIONS.values()
+    ]
+
+
 def compare_accuracy(folder: Path) -> None:
-    scores = np.empty((len(SETS), len(CONDITIONS), 2))
-    for i, name in enumerate(SETS):
-        X, y = read_set(folder, name)
-        for j, spoil in enumerate(CONDITIONS.values()):
-            tables = spoil(X, np.random.default_rng(0))
-            for k, kind in enumerate([FuzzyForestClassifier, RandomForestClassifier]):
-                [scores[i, j, k]] = cross_validate(kind(N_TREES, random_state=0), tables[k], y, {})
+    scores = np.array([[score_both(*read_set(folder, name), s) for s in SEEDS] for name in SETS])
+    rows = {
+        **dict(zip(SETS, scores.mean(axis=1), strict=True)),
+        "**Mean**": scores.mean(axis=(0, 1)),
+        **{f"Seed {seed} alone": row for seed, row in zip(SEEDS, scores.mean(axis=0), strict=True)},
+    }
     print("Accuracy in percent: fuzzy forest / random forest\n")
-    rows = zip([*SETS, "**Mean**"], [*scores, scores.mean(axis=0)], strict=True)
     print_table(
         ["Data", *CONDITIONS],
-        ([name, *(f"{ours:.1f} / {peer:.1f}" for ours, peer in row)] for name, row in rows),
+        ([name, *(f"{ours:.1f} / {peer:.1f}" for ours, peer in row)] for name, row in rows.items()),
     )
 
 
 def compare_combinations(folder: Path) -> None:
     variants = [{"combination": name} for name in COMBINATIONS]
-    model = FuzzyForestClassifier(N_TREES, random_state=0)
-    scores = [cross_validate(model, *read_set(folder, name), *variants) for name in SETS]
+    model = FuzzyForestClassifier(N_TREES)
+    scores = [cross_validate(model, *read_set(folder, name), SEEDS[0], *variants) for name in SETS]
     print_table(["", *COMBINATIONS], [["Clean", *(f"{x:.1f}" for x in np.mean(scores, axis=0))]])
 
 

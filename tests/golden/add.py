@@ -66,7 +66,7 @@ def estimators():
         "CFuzzyForestRegressor-contexts": trainer.CFuzzyForestRegressor(
             **few, n_contexts=2, max_splits=3
         ),
-        "FuzzyForestClassifier": trainer.FuzzyForestClassifier(**few),
+        "FuzzyForestClassifier": trainer.FuzzyForestClassifier(**few, oob_score=True),
         "PrunedEnsembleClassifier": trainer.PrunedEnsembleClassifier(
             trainer.CFuzzyForestClassifier(n_estimators=5), n_members=2
         ),

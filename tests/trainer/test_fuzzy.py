@@ -59,16 +59,16 @@ def win(scores):
     return np.eye(len(scores))[np.argmax(scores)] * np.any(scores)
 
 
-def combine(name, reached, accuracies):
+def combine(name, reached, accuracies, voters=1):
     """The paper's formulas. `reached` lists each tree's leaves as (weight, shares)."""
     errors = 1 - np.array(accuracies)
     spread = np.ptp(errors)
-    pond = np.clip((errors.max() + spread / 4 - errors) / spread, 0, 1)
+    pond = np.clip((errors.max() + spread / 4 - errors) / spread, 0, 1) * voters
     total = 0
     for leaves, accuracy, weight in zip(reached, accuracies, pond, strict=True):
         chi, shares = map(np.array, zip(*leaves, strict=True))
         votes = np.array([win(leaf) for leaf in shares])
-        total += {
+        total += (weight > 0) * {
             "SM1": win(votes.sum(axis=0)),
             "SM2": votes.sum(axis=0),
             "MWL1": win(chi @ votes),
@@ -168,7 +168,7 @@ def test_worked_gain():
 
 def test_every_node_is_as_the_method_says():
     table, y = imperfect()
-    model = forest(2, max_features=None, min_weight=0.02).fit(table, y)
+    model = forest(2, max_features=None, min_weight=0.02, min_split_mass=2).fit(table, y)
     rows = memberships_by_column(model, table)
     degrees = [np.array([row[column] for row in rows]) for column in range(5)]
     q = np.array([[getattr(k, "shares", {k: 1}).get(c, 0) for c in "pqr"] for k in y])
@@ -180,10 +180,12 @@ def test_every_node_is_as_the_method_says():
         masses = masses[masses.any(axis=1)]
         return masses.sum() * entropy(masses.sum(0)) - masses.sum(1) @ entropy(masses, axis=1)
 
+    importances = []
     for nodes, drawn, accuracy in zip(
         model._trees, model.estimators_samples_, model.tree_accuracies_, strict=True
     ):
         (column, first_child, mass, shares), draws = nodes, np.bincount(drawn, minlength=150)
+        gained = np.zeros(5)
         pending = [(0, 0, np.ones(150, np.float32), set(range(5)))]
         for node, parent, chi, unused in pending:
             own = (draws * chi) @ q
@@ -194,6 +196,7 @@ def test_every_node_is_as_the_method_says():
             best = max(gains.values(), default=0)
             assert gains.get(column[node], 0) == pytest.approx(best, abs=1e-6)
             if (used := column[node]) >= 0:
+                gained[used] += gain((draws * onward(chi, used)) @ q)
                 for child, below in enumerate(onward(chi, used), first_child[node]):
                     pending.append((child, node, below, unused - {used}))
         assert len(pending) == len(column) > 50
@@ -202,6 +205,28 @@ def test_every_node_is_as_the_method_says():
             for row in np.flatnonzero(draws == 0)
         ]
         assert accuracy == pytest.approx(np.mean(earned))
+        importances.append(gained / gained.sum())
+    assert model.feature_importances_ == pytest.approx(np.mean(importances, axis=0), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", COMBINATIONS)
+def test_out_of_bag_answers_combine_the_trees_that_did_not_draw_the_row(name):
+    table, y = imperfect()
+    model = forest(combination=name, min_weight=0, oob_score=True, class_weight={"p": 3})
+    with pytest.warns(UserWarning, match="in every tree's bag"):
+        model.fit(table, y, np.arange(150) % 3 + 1)
+    earned, bags = [], model.estimators_samples_
+    for row, memberships in enumerate(memberships_by_column(model, table)):
+        found, voters = model.oob_decision_function_[row], [row not in bag for bag in bags]
+        if not any(voters):
+            assert np.isnan(found).all()
+            continue
+        reached = [reach(nodes, memberships, 0) for nodes in model._trees]
+        scores = combine(name, reached, model.tree_accuracies_, voters)
+        assert found == pytest.approx(scores / scores.sum(), abs=1e-6)
+        earned.append(getattr(y[row], "shares", {y[row]: 1}).get("pqr"[found.argmax()], 0))
+    assert model.oob_score_ == pytest.approx(np.mean(earned))
+    assert not hasattr(model.set_params(oob_score=False).fit(table, y), "oob_score_")
 
 
 @pytest.mark.parametrize("min_weight", [0, 0.005])
@@ -230,6 +255,12 @@ def test_the_floor_bounds_the_leaves_that_a_row_reaches():
     [nothing_known] = memberships_by_column(model, pd.DataFrame([[None] * 13]))
     counts = {w: [len(reach(nodes, nothing_known, w)) for nodes in model._trees] for w in (0, 0.03)}
     assert max(counts[0.03]) < 1 / 0.03 < min(counts[0])
+
+
+def test_a_row_that_reaches_no_leaf_gets_equal_probabilities_until_the_floor_is_lowered():
+    model, nothing_known = forest(min_weight=0.3).fit(X, Y), [[None] * 13]
+    assert model.predict_proba(nothing_known)[0] == pytest.approx([1 / 3] * 3)
+    assert np.ptp(model.set_params(min_weight=0).predict_proba(nothing_known)) > 0.01
 
 
 @pytest.mark.parametrize(
@@ -263,7 +294,7 @@ def test_classes_and_categories_may_appear_only_among_alternatives():
 
 def test_scikit_learn_checks():
     excused = {"check_sample_weight_equivalence_on_dense_data": "a bootstrap draws rows"}
-    check_estimator(forest(), expected_failed_checks=excused)
+    check_estimator(forest(20), expected_failed_checks=excused)
 
 
 def test_a_seed_gives_one_model_on_any_number_of_threads_and_after_pickling():

@@ -195,6 +195,11 @@ def read_targets(
     return y, _read_weights(sample_weight, len(y))
 
 
+def shares_of(values: Any) -> NDArray[np.float64]:
+    """Scale `values` to sum to 1, unless they are all zero."""
+    return np.asarray(values / (values.sum() or 1.0))
+
+
 def _read_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
     if sample_weight is None:
         return np.ones(n_rows)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from cfrf_formats.forest import Axes, Forest, Kernel, Link
 from cfrf_trainer.bagging import BAGGING_RULES, draw_bag, draw_seeds, grow_each
-from cfrf_trainer.base import ForestEstimator, Progress, Samples
+from cfrf_trainer.base import ForestEstimator, Progress, Samples, shares_of
 from cfrf_trainer.cfuzzy.export import to_tree
 from cfrf_trainer.cfuzzy.members import grow_member, prune_member
 from cfrf_trainer.cfuzzy.nodes import Member, axis_importances
@@ -91,10 +91,10 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         check_is_fitted(self)
         column = self._axes["column"]
         by_axis = sum(
-            weight * _normalise(axis_importances(member, len(column)))
+            weight * shares_of(axis_importances(member, len(column)))
             for member, weight in zip(self._members, self._weights, strict=True)
         )
-        return _normalise(np.bincount(column, by_axis, self.n_features_in_).astype(np.float64))
+        return shares_of(np.bincount(column, by_axis, self.n_features_in_).astype(np.float64))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_members")
@@ -196,7 +196,3 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         if self.min_structurability > 0:
             return f"none reached min_structurability={self.min_structurability}"
         return None
-
-
-def _normalise(values: Floats) -> Floats:
-    return np.asarray(values / (values.sum() or 1.0))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +11,8 @@ from joblib import effective_n_jobs
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from cfrf_formats.forest import Forest, Link, Pool
-from cfrf_formats.ragged import Ragged, offsets, spans
-from cfrf_formats.tree import Kind, Tree, build_tree
+from cfrf_formats.forest import Forest, Link
+from cfrf_formats.walking import as_votes
 from cfrf_runtime.answers import Answers
 from cfrf_runtime.batches import Batch, encode_batch
 from cfrf_runtime.errors import RowError
@@ -21,12 +20,21 @@ from cfrf_runtime.layout import MAX_DEPTH
 from cfrf_runtime.memberships import Partitions
 from cfrf_runtime.model import predict_encoded, schema_of
 from cfrf_runtime.schema import Schema
-from cfrf_trainer.bagging import BAGGING_RULES, count_features, draw_bag, draw_seeds, grow_each
-from cfrf_trainer.base import ForestClassifier, Progress, read_targets
+from cfrf_trainer.bagging import (
+    BAGGING_RULES,
+    count_features,
+    draw_bag,
+    draw_seeds,
+    find_scored,
+    grow_each,
+)
+from cfrf_trainer.base import ForestClassifier, Progress, read_targets, shares_of
 from cfrf_trainer.encoding import as_table, choose_precision
 from cfrf_trainer.errors import TrainingError, refusing_as
-from cfrf_trainer.fuzzy.combinations import COMBINATIONS, Combination
-from cfrf_trainer.fuzzy.growing import Examples, Limits, Nodes, grow, list_examples, vote
+from cfrf_trainer.fuzzy.combinations import COMBINATIONS
+from cfrf_trainer.fuzzy.export import to_tree
+from cfrf_trainer.fuzzy.growing import Examples, Limits, Nodes, grow, list_examples, sum_gains, vote
+from cfrf_trainer.fuzzy.out_of_bag import answer_out_of_bag
 from cfrf_trainer.fuzzy.partitions import (
     MAX_SETS,
     METHODS,
@@ -36,14 +44,7 @@ from cfrf_trainer.fuzzy.partitions import (
 )
 from cfrf_trainer.fuzzy.reading import learn_imprecise_columns, list_labels
 from cfrf_trainer.kernels import Floats, Ints
-from cfrf_trainer.parameters import (
-    Rule,
-    at_least,
-    check_values,
-    one_of,
-    or_none,
-    whole,
-)
+from cfrf_trainer.parameters import Rule, at_least, check_values, one_of, or_none, whole
 
 _RULES = {
     **BAGGING_RULES,
@@ -72,11 +73,12 @@ class FuzzyForestClassifier(ForestClassifier):
     n_sets: int = 5
     overlap: float = 1.0
     fuzzy_sets: Mapping[str | int, Any] | None = None
-    min_weight: float = 0.03
+    min_weight: float = 0.05
     max_features: str | int | float | None = "sqrt"
     max_depth: int | None = None
-    min_split_mass: float = 2.0
+    min_split_mass: float = 1.0
     class_weight: str | dict[Any, float] | None = None
+    oob_score: bool = False
     n_jobs: int | None = None
     random_state: Any = None
 
@@ -101,6 +103,8 @@ class FuzzyForestClassifier(ForestClassifier):
         grown = grow_each(grow_one, self._seeds, self.n_jobs, progress)
         self.tree_accuracies_ = np.array([accuracy for _, accuracy in grown])
         self._trees: list[tuple[Any, ...]] = [tuple(nodes) for nodes, _ in grown]
+        if self.oob_score:
+            self._score_out_of_bag(batch.rows, memberships, masses)
         return self
 
     def to_forest(self) -> Forest:
@@ -110,7 +114,7 @@ class FuzzyForestClassifier(ForestClassifier):
         weights = combination.tree_weights(self.tree_accuracies_).tolist()
         return self._make_forest(
             (
-                _to_tree(Nodes(*nodes), n_sets, combination, weight)
+                to_tree(Nodes(*nodes), n_sets, combination, weight)
                 for nodes, weight in zip(self._trees, weights, strict=True)
             ),
             link=Link.NORMALISE,
@@ -135,6 +139,13 @@ class FuzzyForestClassifier(ForestClassifier):
         """The rows of X that each tree drew, with repeats. The others are out of its bag."""
         check_is_fitted(self)
         return [draw_bag(self._growing, seed) for seed in self._seeds]
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of a tree's information gain, on average; zeros with no split."""
+        check_is_fitted(self)
+        n_sets = self._n_sets()
+        return shares_of(sum(shares_of(sum_gains(Nodes(*nodes), n_sets)) for nodes in self._trees))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_trees")
@@ -177,6 +188,18 @@ class FuzzyForestClassifier(ForestClassifier):
             min_weight=np.float32(self.min_weight),
         )
 
+    def _score_out_of_bag(
+        self, rows: NDArray[Any], memberships: NDArray[np.float32], masses: Floats
+    ) -> None:
+        unseen = [np.setdiff1d(self._growing, drawn) for drawn in self.estimators_samples_]
+        answers = answer_out_of_bag(self.to_forest(), rows, memberships, unseen)
+        scored = find_scored(answers, masses.sum(axis=1))
+        # Class weights tilt the masses of an uncertain class, and the score is unweighted.
+        truth = masses[scored] / np.where(self.class_weight_ > 0, self.class_weight_, 1)
+        earned = (as_votes(answers[scored]) * truth).sum(axis=1) / truth.sum(axis=1)
+        self.oob_decision_function_ = answers
+        self.oob_score_ = float(earned.mean()) if len(scored) else np.nan
+
     def _n_sets(self) -> Ints:
         return np.array([len(crossovers) + 1 for crossovers in self.partitions_], np.int64)
 
@@ -202,28 +225,3 @@ def _grow_and_test(
         return nodes, np.nan
     is_right = vote(examples, nodes, limits, unseen) == label[unseen]
     return nodes, float(np.average(is_right, weights=mass[unseen]))
-
-
-def _to_tree(nodes: Nodes, n_sets: Ints, combination: Combination, weight: float) -> Tree:
-    n_children = np.where(nodes.column < 0, 0, n_sets[nodes.column])
-    tree = build_tree(
-        Ragged(offsets(n_children), spans(nodes.first_child, n_children)),
-        combination.leaves(nodes.shares.astype(np.float64)),
-        kind=Kind.FUZZY,
-        column=np.maximum(nodes.column, 0),
-        count=nodes.mass.astype(np.float64),
-        weight=weight,
-    )
-    return _merge_unanimous(tree) if combination.pool == Pool.SUM else tree
-
-
-def _merge_unanimous(tree: Tree) -> Tree:
-    """Make a leaf of each subtree whose leaves all vote alike: their weights add up to its own."""
-    label, n_classes = tree.value.argmax(axis=1), tree.value.shape[1]
-    lowest, highest = np.where(tree.is_leaf, label, n_classes), np.where(tree.is_leaf, label, -1)
-    for level in reversed(tree.levels[1:]):
-        np.minimum.at(lowest, tree.parent[level], lowest[level])
-        np.maximum.at(highest, tree.parent[level], highest[level])
-    is_unanimous = lowest == highest
-    votes = lowest[:, None] == np.arange(n_classes)
-    return replace(tree, value=np.where(is_unanimous[:, None], votes, tree.value)).cut(is_unanimous)

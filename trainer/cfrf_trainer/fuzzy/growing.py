@@ -135,6 +135,15 @@ def total_gain(table: Floats) -> float:
     return gain + _x_log_x(total)
 
 
+def sum_gains(nodes: Nodes, n_sets: Ints) -> Floats:
+    """Return the total gain of the splits on each column."""
+    gains, masses = np.zeros(len(n_sets)), nodes.shares * nodes.mass[:, None].astype(np.float64)
+    for column, first in zip(nodes.column.tolist(), nodes.first_child.tolist(), strict=True):
+        if column >= 0:
+            gains[column] += max(0.0, total_gain(masses[first : first + n_sets[column]]))
+    return gains
+
+
 @kernel
 def _x_log_x(x: float) -> float:
     return x * np.log2(x) if x > 0 else 0.0

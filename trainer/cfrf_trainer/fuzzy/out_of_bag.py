@@ -1,0 +1,39 @@
+"""What a fuzzy forest answers for each training row, from the trees that did not draw it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cfrf_formats.forest import Forest, Link, Pool
+from cfrf_formats.walking import as_votes
+from cfrf_formats.writers.cfrf import write_cfrf
+from cfrf_runtime.model import load, predict_encoded
+from cfrf_trainer.kernels import Floats, Ints
+
+
+def answer_out_of_bag(
+    forest: Forest, rows: NDArray[Any], memberships: NDArray[np.float32], unseen: Sequence[Ints]
+) -> Floats:
+    """Return each row's probabilities; NaN if it is not among the `unseen` of any tree."""
+
+    def add_up(pool: Pool) -> Floats:
+        total = np.zeros((len(rows), forest.n_outputs))
+        # As a regressor, a tree gives its pooled leaves as they are.
+        regressor = replace(forest, classes=None, link=Link.IDENTITY, pool=pool, vote=False)
+        for tree, asked in zip(forest.trees, unseen, strict=True):
+            alone = load(write_cfrf(replace(regressor, trees=(replace(tree, weight=1.0),))))
+            pooled = predict_encoded(alone, rows[asked], 1, memberships[asked]).values
+            total[asked] += tree.weight * (as_votes(pooled) if forest.vote else pooled)
+        return total
+
+    scores = add_up(forest.pool)
+    if forest.pool >= Pool.MIN:
+        scores = np.where(scores.any(axis=1, keepdims=True), scores, add_up(Pool.SUM))
+    scores[~scores.any(axis=1)] = 1
+    scores[np.bincount(np.concatenate(unseen), minlength=len(rows)) == 0] = np.nan
+    return np.asarray(scores / scores.sum(axis=1, keepdims=True))
