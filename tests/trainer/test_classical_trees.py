@@ -225,6 +225,7 @@ def test_numbers_that_float32_cannot_tell_apart():
     [
         (CARTClassifier(max_depth=-1), "max_depth is -1"),
         (CHAIDClassifier(alpha_split=0), "alpha_split is 0"),
+        (CARTClassifier(pruning_options={"one_se": True}), "but pruning is None"),
         (C45Classifier(pruning_options={"confidence": 0.9}), "confidence is 0.9"),
         (SLIQClassifier(pruning_options={"strategy": "all"}), "'full' or 'partial' or 'hybrid'"),
         (SPRINTClassifier(scratch_dir="no such folder"), "Name a writable folder"),

@@ -82,6 +82,11 @@ PRUNERS = {
 def find_pruner(name: str | None, options: Any = None, *, regression: bool) -> Pruner | None:
     """Return the named pruner with its options set, or None for no pruning."""
     if name is None:
+        if options not in (None, {}):
+            raise TrainingError(
+                f"pruning_options is {options!r}, but pruning is None. Name the pruner that they "
+                "are for, or leave them out."
+            )
         return None
     usable = [key for key, pruner in PRUNERS.items() if pruner.handles_regression or not regression]
     if name not in usable:
