@@ -1,5 +1,6 @@
 """The main job on scikit-learn's bundled digits: train, export, shrink, load and score."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,9 +15,11 @@ from sklearn.model_selection import train_test_split
 
 import cfrf_runtime
 
+REPORT = Path(__file__).resolve().parents[1] / "build" / "demo-report.html"
 COMMANDS = [
     "cfrf-export model.pkl",
-    "cfrf-export model.pkl -o small.cfrf --data train.csv --target target --max-size 8kB",
+    "cfrf-export model.pkl -o small.cfrf --data train.csv --target target --max-size 8kB"
+    " --report report.html",
     "cfrf-score small.cfrf test.csv --target target -o scored.csv",
 ]
 
@@ -57,6 +60,10 @@ def main(folder: Path) -> None:
     for name in ("model.cfrf", "small.cfrf"):
         model = cfrf_runtime.load(folder / name)
         show(name, model, microseconds_a_row(model.predict_one, test.to_numpy().tolist() * 10))
+
+    REPORT.parent.mkdir(exist_ok=True)
+    shutil.copyfile(folder / "report.html", REPORT)
+    print(f"\nTo see how small.cfrf was chosen, open {REPORT}")
 
 
 if __name__ == "__main__":
