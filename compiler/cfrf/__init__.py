@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import cfrf_runtime
 from cfrf_formats.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from cfrf.rules.sheet import list_rules as list_rules
     from cfrf_formats.errors import ExportError as ExportError
 
+__version__ = cfrf_runtime.__version__
 __all__, __getattr__, __dir__ = lazy_names(
     __name__,
     {

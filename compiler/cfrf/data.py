@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from typing import Any, NamedTuple
 
@@ -40,13 +41,19 @@ def schema_for(forest: Forest) -> Schema:
 
 
 def encode_data(forest: Forest, name: str, X: Any, y: Any) -> Data:
+    if isinstance(X, str | os.PathLike):
+        raise ExportError(
+            f"{name} is the name {os.fspath(X)!r}, but must hold the rows themselves, as a data "
+            "frame or a 2-D array. Read the file first, as with pandas.read_csv."
+        )
     _check_category_codes(forest, name, X)
     schema = schema_for(forest)
     try:
         batch = encode_batch(schema, X)
         memberships = batch.memberships_for(schema)
     except RowError as error:
-        raise RowError(f"{name}: {error}") from None
+        cause = str(error).removesuffix(" For a single row, call predict_one.")
+        raise RowError(f"{name}: {cause}") from None
     if batch.spreads:
         warnings.warn(f"{name}: {describe_centroids(len(batch.spreads))}", stacklevel=3)
     rows = batch.rows.astype(np.float64, copy=False)

@@ -17,7 +17,7 @@ from cfrf.request import Request, Shrunk
 from cfrf.scoring.holdout import hold_out
 from cfrf.scoring.metrics import Score, pick_metric
 from cfrf.verify import verify
-from cfrf_formats.errors import ExportError
+from cfrf_formats.errors import ExportError, refusing_as_export_error
 from cfrf_formats.files import replacing
 from cfrf_formats.readers.models import read_model, read_path
 from cfrf_formats.source import Source
@@ -48,30 +48,31 @@ def export(
     may be the training rows; `valid` is `(X, y)` of rows that the model never saw. The other
     keywords are cfrf-export's flags: see docs/export.md. Loading a pickle runs the code in it.
 
-    Raises a ValueError, and writes nothing, if the model or the request cannot be exported.
+    Every refusal, of the model, the rows, an option or a path, is an ExportError.
     """
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    check_destination(Path(out), [path], None if report is None else Path(report))
-    if X is None and y is not None:
-        raise ExportError("y was given without X. Give the rows that it belongs to.")
-    if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
-        raise ExportError(f"valid is a {type(valid).__name__}. It must be a pair, (X, y).")
-    source = read_path(path) if path else read_model(model)
-    request = Request(
-        data=None if X is None else encode_data(source.forest, "X", X, y),
-        valid=None if valid is None else encode_data(source.forest, "valid", *valid),
-        max_size=max_size,
-        max_loss=max_loss,
-        method=method,
-        trees=trees,
-        accuracy_decile=accuracy_decile,
-        distance_decile=distance_decile,
-        exact_deciles=exact_deciles,
-        metric=metric,
-        report=None if report is None else Path(report),
-        seed=seed,
-    )
-    return export_source(source, Path(out), request, path)
+    with refusing_as_export_error():
+        path = Path(model) if isinstance(model, str | os.PathLike) else None
+        check_destination(Path(out), [path], None if report is None else Path(report))
+        if X is None and y is not None:
+            raise ExportError("y was given without X. Give the rows that it belongs to.")
+        if valid is not None and not (isinstance(valid, tuple | list) and len(valid) == 2):
+            raise ExportError(f"valid is a {type(valid).__name__}. It must be a pair, (X, y).")
+        source = read_path(path) if path else read_model(model)
+        request = Request(
+            data=None if X is None else encode_data(source.forest, "X", X, y),
+            valid=None if valid is None else encode_data(source.forest, "valid", *valid),
+            max_size=max_size,
+            max_loss=max_loss,
+            method=method,
+            trees=trees,
+            accuracy_decile=accuracy_decile,
+            distance_decile=distance_decile,
+            exact_deciles=exact_deciles,
+            metric=metric,
+            report=None if report is None else Path(report),
+            seed=seed,
+        )
+        return export_source(source, Path(out), request, path)
 
 
 def export_source(source: Source, out: Path, request: Request, path: Path | None) -> Report:

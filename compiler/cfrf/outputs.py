@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cfrf_formats.errors import ExportError
+from cfrf_formats.files import check_ending
 from cfrf_formats.forest import Forest, Tree
 from cfrf_formats.readers.cfrf import read_cfrf
 from cfrf_formats.source import Rows
@@ -79,13 +80,8 @@ FORMATS = {".cfrf": _cfrf, ".onnx": _onnx, ".c": _c}
 
 
 def format_of(path: Path) -> Format:
-    if (suffix := path.suffix.lower()) not in FORMATS:
-        *others, last = FORMATS
-        raise ExportError(
-            f"cannot tell which format to write from the name {path}. "
-            f"End it with {', '.join(others)} or {last}."
-        )
-    return FORMATS[suffix](path)
+    check_ending(path, list(FORMATS))
+    return FORMATS[path.suffix.lower()](path)
 
 
 def check_destination(out: Path, inputs: Sequence[Path | None], report: Path | None = None) -> None:
@@ -102,3 +98,5 @@ def check_destination(out: Path, inputs: Sequence[Path | None], report: Path | N
                 raise ExportError(
                     f"writing {written} would overwrite the input. Name another file with {flag}."
                 )
+    if report:
+        check_ending(report, (".html", ".htm"))

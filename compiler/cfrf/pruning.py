@@ -23,7 +23,7 @@ from cfrf_formats.walking import Walker
 from cfrf_runtime.answers import Answers
 from cfrf_trainer.ensemble import disagreement, double_fault, label_mismatch
 from cfrf_trainer.ensemble.forests import check_prunable, keep_chosen, pick_axes, score_one_tree
-from cfrf_trainer.ensemble.members import TreeMembers
+from cfrf_trainer.ensemble.members import TreeMembers, is_bagged
 from cfrf_trainer.ensemble.selection import (
     Choice,
     Evidence,
@@ -60,6 +60,11 @@ def make_plan(source: Source, request: Request) -> Plan:
         request.distance_decile,
         request.exact_deciles,
     )
+    if request.has_budget and not is_bagged(source.forest):
+        raise ExportError(
+            f"the trees of {source.description} each add a part of one score, so {plan.method} "
+            "cannot drop any. Give the budget alone, without --method, --trees or a decile."
+        )
     check_prunable(source.forest, source.description, ExportError)
     check_plan(plan, len(source.forest.trees), ExportError, _FLAGS)
     if plan.method != "bragging" and (request.data is None or request.data.target is None):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cfrf.data import Data
 from cfrf.report import Comparison
+from cfrf.scoring.metrics import METRICS
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest
 from cfrf_formats.source import Source
@@ -43,6 +44,8 @@ class Request:
     progress: Callable[[str, float], None] | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "method", _respell(self.method, [*SEARCH_METHODS, *PRUNERS]))
+        object.__setattr__(self, "metric", _respell(self.metric, METRICS))
         if not whole(0).allows(self.seed):
             raise ExportError(f"seed is {self.seed!r}. It must be {whole(0).description}.")
         if self.max_loss is not None and not at_least(0).allows(self.max_loss):
@@ -71,6 +74,15 @@ class Request:
         settings = (self.trees, self.accuracy_decile, self.distance_decile)
         is_set = any(setting is not None for setting in settings)
         return self.method in PRUNERS or self.exact_deciles or is_set
+
+
+def _respell(given: str | None, names: Iterable[str]) -> str | None:
+    """Return the name that `given` is, but for case and separators; failing that, `given`."""
+
+    def letters(name: object) -> str:
+        return re.sub(r"[-_ ]", "", str(name)).lower().replace("²", "2")
+
+    return next((name for name in names if letters(name) == letters(given)), given)
 
 
 def parse_size(size: object) -> int:

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from cfrf_runtime.errors import CfrfError
+
+
+def check_ending(path: str | os.PathLike[str], endings: Sequence[str]) -> None:
+    """Refuse to write under a name of another kind: it is likely a slip, and someone's data."""
+    if not "".join(Path(path).suffixes).lower().endswith(tuple(endings)):
+        *others, last = endings
+        raise CfrfError(f"cannot write {path}: end its name in {', '.join(others)} or {last}.")
 
 
 @contextmanager

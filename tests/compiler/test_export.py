@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import fields, is_dataclass
+from importlib import metadata
 from pathlib import Path
 
 import joblib
@@ -82,6 +83,11 @@ def test_a_target_of_any_scale_exports(tmp_path, suffix, scale, offset):
         (lambda X, y: {"X": X, "y": y.str.upper()}, "row 1: the target is 'A'"),
         (lambda X, y: {"X": X.assign(ash=1e39)}, "row 1: column 'ash' holds 1e"),
         (lambda X, y: {"X": X[:0]}, "X has no rows"),
+        (lambda X, y: {"X": "train.csv"}, "X is the name 'train.csv'.*read_csv"),
+        (lambda X, y: {"X": X.to_numpy()[0]}, r"of shape \(13,\)\.$"),
+        (lambda X, y: {"report": "rows.csv"}, "end its name in .html or .htm"),
+        (lambda X, y: {"report": "nowhere/r.html"}, "cannot write nowhere"),
+        (lambda X, y: {"report": "r" * 300 + ".html"}, "rrr.html"),
         (lambda X, y: {"y": y}, "without X"),
         (lambda X, y: {"valid": X}, "must be a pair"),
         (lambda X, y: {"metric": "r2"}, "a classifier has no metric 'r2'"),
@@ -89,7 +95,7 @@ def test_a_target_of_any_scale_exports(tmp_path, suffix, scale, offset):
     ],
 )
 def test_bad_arguments_are_named(wine, tmp_path, change, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(cfrf.ExportError, match=message):
         cfrf.export(wine[0], tmp_path / "m.cfrf", **change(*wine[1:3]))
     assert not list(tmp_path.iterdir())
 
@@ -108,6 +114,33 @@ def test_a_cfrf_file_becomes_onnx_with_a_json_report(folder, wine):
     report = json.loads(result.stdout)
     assert report["n_bytes"] == (folder / "m.onnx").stat().st_size
     assert report["score"]["value"] == pytest.approx(100 * wine[0].score(*wine[3:]))
+    assert "cfrf writes ONNX, but does not read it" in run("m.onnx").stderr
+
+
+@pytest.mark.parametrize(
+    ("method", "metric", "names"),
+    [
+        ("AP", "balanced_accuracy", ("ap", "balanced-accuracy")),
+        ("Club_Random", "LogLoss", ("club-random", "log-loss")),
+    ],
+)
+def test_case_and_separators_do_not_matter_in_a_name(wine, tmp_path, method, metric, names):
+    model, X, y, *_ = wine
+    report = cfrf.export(
+        model, tmp_path / "m.cfrf", X=X, y=y, trees=2, method=method, metric=metric
+    )
+    assert (report.comparison.method, report.metric) == names
+
+
+def test_a_booster_with_a_budget_is_not_told_to_give_one(tmp_path):
+    X, y = load_diabetes(return_X_y=True)
+    model = XGBRegressor(n_estimators=10, n_jobs=1).fit(X, y)
+    with pytest.raises(cfrf.ExportError, match="Give the budget alone"):
+        cfrf.export(model, tmp_path / "m.cfrf", X=X, y=y, max_size="1kB", method="club")
+
+
+def test_the_version_is_the_distributions():
+    assert cfrf.__version__ == metadata.version("cfrf")
 
 
 @pytest.mark.parametrize(
@@ -115,9 +148,12 @@ def test_a_cfrf_file_becomes_onnx_with_a_json_report(folder, wine):
     [
         ("model.cfrf", "would overwrite the input"),
         ("model.cfrf -o link.cfrf", "would overwrite the input"),
-        ("model.pkl -o model.pkl", "End it with"),
+        ("model.pkl -o model.pkl", "end its name in .cfrf, .onnx or .c"),
+        ("model.pkl -o .c", "end its name in"),
+        ("model.pkl -o m.cfrf --report valid.csv", "end its name in .html"),
+        ("model.pkl --report link.html", "cannot both be link.html"),
         ("model.pkl -o nowhere/m.cfrf", "cannot write nowhere/m.cfrf"),
-        ("absent.pkl -o model.cfrf", "cannot read absent.pkl"),
+        ("absent.pkl -o model.cfrf", "'absent.pkl' does not exist"),
         ("train.csv -o model.cfrf", "is not a model"),
         ("model.pkl --target kind", "--data or --valid"),
         ("model.pkl --data train.csv --target sort", "sort"),
@@ -126,6 +162,7 @@ def test_a_cfrf_file_becomes_onnx_with_a_json_report(folder, wine):
 def test_a_mistake_changes_no_file(folder, arguments, message):
     (folder / "model.cfrf").write_bytes(b"old")
     (folder / "link.cfrf").symlink_to("model.cfrf")
+    (folder / "link.html").symlink_to("model.cfrf")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     result = run(arguments)
     assert result.exit_code != 0
@@ -141,7 +178,6 @@ def test_importing_the_package_or_the_command_loads_nothing_heavy():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("-o m.c --report m.h", "cannot both be m.h"),
         ("--data - --valid -", "Standard input holds one table"),
         ("--trees 0", "--trees is 0. It must be a whole number of at least 1."),
     ],

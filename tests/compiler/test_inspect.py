@@ -12,6 +12,7 @@ from sklearn.datasets import load_diabetes, load_iris
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeRegressor
 
+import cfrf
 from cfrf.commands.inspect import main
 from cfrf.inspection import splits
 from cfrf.inspection.drawing import MAX_ENDS, draw_tree
@@ -59,25 +60,39 @@ def test_the_summary_agrees_with_scikit_learn(iris, tmp_path):
     assert summary["classes"] == iris.classes_.tolist()
     assert [column["name"] for column in summary["columns"]] == iris.feature_names_in_.tolist()
     used = np.concatenate([tree.feature[tree.feature >= 0] for tree in trees])
-    assert [column["splits"] for column in summary["columns"]] == np.bincount(used).tolist()
+    assert [column["n_splits"] for column in summary["columns"]] == np.bincount(used).tolist()
     assert summary["trees"] == [
         {
-            "nodes": tree.node_count,
-            "leaves": tree.n_leaves,
+            "n_nodes": tree.node_count,
+            "n_leaves": tree.n_leaves,
             "width": np.bincount(tree.compute_node_depths()).max(),
             "height": tree.max_depth,
         }
         for tree in trees
     ]
-    assert summary["worst_case"]["comparisons"] == sum(tree.max_depth for tree in trees)
+    assert summary["work"]["comparisons"] == sum(tree.max_depth for tree in trees)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_kind_of_model_is_summarised(family, tmp_path):
     path = saved(tmp_path, random_forest(family, n_trees=2))
     summary = json.loads(inspect(path, "--json").stdout)
-    assert summary["bytes"] == sum(summary["bytes_by_part"].values()) == path.stat().st_size
-    assert f"{summary['bytes']:,}" in inspect(path).stdout
+    assert summary["n_bytes"] == sum(summary["bytes_by_part"].values()) == path.stat().st_size
+    assert f"{summary['n_bytes']:,}" in inspect(path).stdout
+
+
+def test_the_json_shares_its_keys_with_the_report_of_an_export(tmp_path):
+    path = saved(tmp_path, DecisionTreeRegressor().fit([[0], [1], [2]], [0, 1, 5]))
+    summary = json.loads(inspect(path, "--json").stdout)
+    report = cfrf.export(path, tmp_path / "m.cfrf").to_dict()
+    shared = {key for key in summary if key in report and summary[key] == report[key]}
+    assert shared == {"source", "n_bytes", "footprint", "work"}
+
+
+def test_rules_that_hold_by_degree_never_ask_for_rows(tmp_path):
+    path = saved(tmp_path, random_forest("contexts"))
+    assert "coverage is unknown.\n" in inspect(path, "--rules").stdout
+    assert "hold by degree" in inspect(path, "--rules", "--prune").stderr
 
 
 def test_a_cfrf_file_needs_no_training_library(tmp_path):

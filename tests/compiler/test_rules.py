@@ -21,7 +21,6 @@ from cfrf.rules.extraction import paths_of
 from cfrf.rules.pruning import generalise
 from cfrf.rules.sheet import rules_of
 from cfrf_formats.walking import Walker
-from cfrf_runtime.errors import CfrfError
 from cfrf_trainer import (
     C45Classifier,
     CARTClassifier,
@@ -216,5 +215,7 @@ def test_a_boosted_tree_adds_to_a_score_and_is_not_pruned():
     rules = cfrf.list_rules(model, tree=1)
     assert all(re.fullmatch(r"[+-][\d.e-]+ for 1", rule.outcome) for rule in rules.rules)
     assert "The model combines 6" in str(rules)
-    with pytest.raises(CfrfError, match="hold numbers, not classes"):
+    with pytest.raises(cfrf.ExportError, match="hold numbers, not classes"):
         cfrf.list_rules(model, X, y, prune=True)
+    with pytest.raises(cfrf.ExportError, match="X: "):
+        cfrf.list_rules(model, X[:, 1:])

@@ -138,7 +138,14 @@ def test_inputs_are_not_overwritten(name):
 
 def test_csv_is_not_written_under_another_formats_name():
     export()
-    assert "end its name in .csv" in score("-o", "out.xlsx", stdin=X.to_csv(), status=1).stderr
+    for name in ("out.xlsx", "model.pkl", "model.pkl.gz"):
+        assert "end its name in .csv" in score("-o", name, stdin=X.to_csv(), status=1).stderr
+
+
+def test_jobs_are_counted_as_n_threads_are():
+    export()
+    assert len(parsed(score("--jobs", "-1", stdin=X.to_csv()))) == len(X)
+    assert "-1 for every core" in score("--jobs", "0", stdin=X.to_csv(), status=2).stderr
 
 
 def test_no_rows_give_a_header():

@@ -1,13 +1,43 @@
-"""What all commands share: messages on standard error, and mistakes without a traceback."""
+"""What all commands share: like flags, messages on standard error, and no tracebacks."""
 
 from __future__ import annotations
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import click
 
+from cfrf_formats.errors import describe_os_error
 from cfrf_runtime.errors import CfrfError
+
+MODEL_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _check_jobs(_context: click.Context, _option: click.Parameter, jobs: int) -> int:
+    if jobs < 1 and jobs != -1:
+        raise click.BadParameter(f"{jobs}. Give a positive number, or -1 for every core.")
+    return jobs
+
+
+jobs_option = click.option(
+    "--jobs",
+    default=-1,
+    show_default=True,
+    metavar="N",
+    callback=_check_jobs,
+    help="Threads; -1 for every core.",
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Fixes every random choice.",
+)
 
 
 def notice(message: object) -> None:
@@ -32,5 +62,4 @@ class Command(click.Command):
             except BrokenPipeError:
                 raise  # click ends quietly, as `| head` expects
             except OSError as error:
-                place = f"{error.filename}: " if error.filename else ""
-                raise click.ClickException(f"{place}{error.strerror or error}") from None
+                raise click.ClickException(describe_os_error(error)) from None

@@ -8,32 +8,33 @@ from typing import Any
 
 import click
 
-from cfrf.commands.console import Command
+from cfrf.commands.console import MODEL_FILE, OUTPUT_FILE, TABLE_FILE, Command, seed_option
 from cfrf.commands.progress import progress_bar
 from cfrf.commands.table_options import read_data, table_options
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-_TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
-
 
 @click.command(cls=Command)
-@click.argument("model", type=_FILE)
+@click.argument("model", type=MODEL_FILE)
 @click.option(
     "-o",
     "--output",
     "out",
-    type=_FILE,
+    type=OUTPUT_FILE,
+    metavar="OUT",
     help="A .cfrf, .onnx or .c file.  [default: .cfrf, beside MODEL]",
 )
-@click.option("--data", type=_TABLE, help="Rows to check and choose on; best, the training rows.")
-@click.option("--target", metavar="COLUMN", help="The column of --data and --valid to predict.")
-@click.option("--valid", type=_TABLE, help="Rows that the model never saw, to score on.")
+@click.option(
+    "--data", type=TABLE_FILE, help="Rows to check and choose on; best, the training rows."
+)
+@click.option("--target", metavar="COL", help="The column of --data and --valid to predict.")
+@click.option("--valid", type=TABLE_FILE, help="Rows that the model never saw, to score on.")
 @click.option("--max-size", metavar="SIZE", help="A limit on the .cfrf file, such as 16kB or 1MiB.")
 @click.option(
     "--max-loss",
     type=float,
     metavar="POINTS",
-    help="Find the smallest model that loses at most this much of the metric.",
+    help="Find the smallest model that loses at most this much: points out of 100, so 0.5 allows "
+    "96% to fall to 95.5%. Log loss and MAE are in their own units.",
 )
 @click.option(
     "--method",
@@ -45,11 +46,13 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
 @click.option(
     "--accuracy-decile",
     type=click.IntRange(0, 9),
+    metavar="N",
     help="ap drops this many tenths of the trees.  [default: searched]",
 )
 @click.option(
     "--distance-decile",
     type=click.IntRange(1, 10),
+    metavar="N",
     help="dp asks this many tenths of the trees.  [default: searched]",
 )
 @click.option("--exact-deciles", is_flag=True, help="Do not keep extra trees that tie at a decile.")
@@ -58,9 +61,9 @@ _TABLE = click.Path(dir_okay=False, allow_dash=True, path_type=Path)
     metavar="NAME",
     help="accuracy (default), balanced-accuracy, f1, auc or log-loss; r2 (default) or mae.",
 )
-@click.option("--report", type=_FILE, help="Also write the report as an HTML page.")
+@click.option("--report", type=OUTPUT_FILE, help="Also write the report as an .html page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes every random choice.")
+@seed_option
 @table_options
 def main(
     model: Path,
@@ -76,6 +79,7 @@ def main(
 
     MODEL is a pickle or joblib file, XGBoost's or LightGBM's own file, or a .cfrf file. Loading a
     pickle runs the code in it. The export is lossless unless you ask for less.
+    COL is a name, a position from 1, `first` or `last`.
     """
     from cfrf.driver import export_source
     from cfrf.outputs import check_destination

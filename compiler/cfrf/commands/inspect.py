@@ -8,38 +8,27 @@ from typing import Any
 
 import click
 
-from cfrf.commands.console import Command, notice
+from cfrf.commands.console import MODEL_FILE, OUTPUT_FILE, TABLE_FILE, Command, notice
 from cfrf.commands.table_options import read_data, table_options
 from cfrf.inspection.summary import summarise
 from cfrf.inspection.text import as_text
 from cfrf.lossless import simplify
 from cfrf.rules.sheet import rules_of
-from cfrf_formats.files import replacing
+from cfrf_formats.files import check_ending, replacing
 from cfrf_formats.forest import Forest
 from cfrf_formats.readers.loading import is_cfrf
 from cfrf_formats.readers.models import read_path
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime.errors import CfrfError
 
-PLOT_FORMATS = ("svg", "png", "pdf")
-
 
 @click.command(cls=Command)
-@click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("model", type=MODEL_FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print the summary or the rules as JSON.")
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="tree.svg",
-    help="Draw one tree, as .svg, .png or .pdf.",
-)
+@click.option("--plot", type=OUTPUT_FILE, help="Draw one tree, as .svg, .png or .pdf.")
 @click.option("--rules", is_flag=True, help="Print one tree as rules, in place of the summary.")
 @click.option("--tree", type=int, metavar="N", help="For --plot and --rules, from 0.  [default: 0]")
-@click.option(
-    "--data",
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
-    help="Rows to measure the rules on.",
-)
+@click.option("--data", type=TABLE_FILE, help="Rows to measure the rules on.")
 @click.option("--target", metavar="COL", help="The column of --data that the model predicts.")
 @click.option("--prune", is_flag=True, help="Shorten the rules and drop some, judging by --data.")
 @table_options
@@ -57,11 +46,12 @@ def main(
     """Show a model's columns, labels, trees, size, and the most work that one row can take.
 
     MODEL is a .cfrf file, or anything that cfrf-export reads. Loading a pickle runs its code.
+    COL is a name, a position from 1, `first` or `last`.
     """
     if tree is not None and plot is None and not rules:
         raise click.UsageError("--tree chooses a tree to show. Add --plot tree.svg, or --rules.")
-    if plot and _format_of(plot) not in PLOT_FORMATS:
-        raise click.UsageError(f"cannot draw {plot}: end its name in .svg, .png or .pdf.")
+    if plot:
+        check_ending(plot, (".svg", ".png", ".pdf"))
     if (data or prune) and not rules:
         raise click.UsageError("--data and --prune apply to rules. Add --rules.")
     if target is not None and not data:
@@ -91,9 +81,5 @@ def _plot(forest: Forest, number: int, path: Path) -> None:
     if not 0 <= number < len(forest.trees):
         raise CfrfError(f"there is no tree {number}: give --tree 0 to {len(forest.trees) - 1}.")
     with replacing(path) as draft:
-        draft.write_bytes(draw_tree(forest, number, _format_of(path)))
+        draft.write_bytes(draw_tree(forest, number, path.suffix[1:].lower()))
     notice(f"Drew tree {number} in {path}.")
-
-
-def _format_of(path: Path) -> str:
-    return path.suffix.lower().removeprefix(".")

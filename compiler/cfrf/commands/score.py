@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from cfrf.commands.console import Command, notice
+from cfrf.commands.console import Command, jobs_option, notice
 from cfrf.commands.progress import progress_bar
 from cfrf.commands.table_options import refuse_overwriting, table_options
 from cfrf.tally import Tally
+from cfrf_formats.files import check_ending
 from cfrf_formats.tables.cells import label_text
 from cfrf_formats.tables.model_rows import Batch, RowReader, open_for_model
 from cfrf_formats.tables.table import Options, counted
@@ -40,7 +42,7 @@ _MAX_VALUES = 1 << 19
 @click.option("--keep", multiple=True, metavar="COL", help="Copy a column to OUT. Repeatable.")
 @click.option("--target", metavar="COL", help="The true answers: report accuracy, or R².")
 @click.option("--allow-formulas", is_flag=True, help="Put no ' before text such as =A1.")
-@click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Threads.  [default: all]")
+@jobs_option
 @table_options
 def main(
     model_path: str,
@@ -50,7 +52,7 @@ def main(
     keep: tuple[str, ...],
     target: str | None,
     allow_formulas: bool,
-    jobs: int | None,
+    jobs: int,
     reading: dict[str, Any],
 ) -> None:
     """Write a model's prediction for each row of a table, in order.
@@ -59,6 +61,8 @@ def main(
     input. Columns are matched by name. COL is a name, a position from 1, `first` or `last`.
     """
     refuse_overwriting(output, model_path, rows)
+    if Path(output).suffix:  # standard output, devices and pipes have none
+        check_ending(output, (".csv", ".txt", ".csv.gz", ".parquet"))
     if rows == "-" and sys.stdin.isatty():
         raise click.UsageError("Name the table to score, or pipe it in.")
     model = load(model_path)
@@ -67,7 +71,7 @@ def main(
     with open_for_model(
         rows, schema_of(model), Options(**reading), target=target, classes=model.classes, keep=keep
     ) as reader:
-        scorer = _Scorer(model, reader, proba, jobs or -1)
+        scorer = _Scorer(model, reader, proba, jobs)
         scorer.write(output, allow_formulas)
     for message in reader.table.notices:
         notice(message)

@@ -18,24 +18,24 @@ Summary = dict[str, Any]
 
 
 def summarise(forest: Forest, description: str, image: bytes) -> Summary:
-    """Describe `forest`, whose .cfrf file is `image`."""
+    """Describe `forest`, whose .cfrf file is `image`. Keys are named as in `Report`."""
     n_splits = _splits_by_column(forest)
     kinds = Counter(Kind(k) for tree in forest.trees for k in tree.kind[~tree.is_leaf].tolist())
     return {
-        "model": description,
+        "source": description,
         "task": "regress" if forest.classes is None else "classify",
         "classes": None if forest.classes is None else [_plain(c) for c in forest.classes],
-        "outputs": forest.n_outputs if forest.classes is None else len(forest.classes),
+        "n_outputs": forest.n_outputs if forest.classes is None else len(forest.classes),
         "precision": forest.precision,
         "columns_by_name": forest.named,
         "columns": [_column(c, n) for c, n in zip(forest.columns, n_splits, strict=True)],
         "combining": _combining(forest),
-        "splits": {kind.name.lower(): kinds[kind] for kind in sorted(kinds)},
+        "splits_by_kind": {kind.name.lower(): kinds[kind] for kind in sorted(kinds)},
         "trees": [_shape(tree) for tree in forest.trees],
-        "bytes": len(image),
+        "n_bytes": len(image),
         "bytes_by_part": size_by_part(image),
         "footprint": asdict(footprint(image)),
-        "worst_case": worst_case(forest)._asdict(),
+        "work": worst_case(forest)._asdict(),
     }
 
 
@@ -54,7 +54,7 @@ def _column(column: Column, n_splits: int) -> Summary:
         # JSON has no infinity, so an open end becomes the largest float.
         "missing_range": column.missing_range and np.nan_to_num(column.missing_range).tolist(),
         "unknown": None if categories is None else column.unknown,
-        "splits": n_splits,
+        "n_splits": n_splits,
     }
 
 
@@ -88,8 +88,8 @@ def _combining(forest: Forest) -> Summary:
 
 def _shape(tree: Tree) -> Summary:
     return {
-        "nodes": tree.n_nodes,
-        "leaves": int(np.count_nonzero(tree.is_leaf)),
+        "n_nodes": tree.n_nodes,
+        "n_leaves": int(np.count_nonzero(tree.is_leaf)),
         "width": max(level.stop - level.start for level in tree.levels),
         "height": tree.depth,
     }

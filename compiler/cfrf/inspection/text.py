@@ -41,11 +41,11 @@ def _overview(summary: Summary) -> list[str]:
         names = listing([short(label) for label in classes], MAX_CLASSES)
         answer = f"{counted(len(classes), 'class', 'classes')}: {names}"
     else:
-        answer = counted(summary["outputs"], "number")
-    splits = ", ".join(f"{count:,} {kind}" for kind, count in summary["splits"].items())
+        answer = counted(summary["n_outputs"], "number")
+    splits = ", ".join(f"{count:,} {kind}" for kind, count in summary["splits_by_kind"].items())
     order = "name" if summary["columns_by_name"] else "position"
     facts = {
-        "Model": printable(summary["model"]),
+        "Model": printable(summary["source"]),
         "Predicts": answer,
         "Reads": f"{counted(len(summary['columns']), 'column')} by {order}, "
         f"as {summary['precision']}",
@@ -72,7 +72,7 @@ def _combining(combining: Summary, n_trees: int) -> str:
 def _columns(summary: Summary) -> list[str]:
     columns = summary["columns"]
     rows = [
-        [short(column["name"]), f"{column['splits']:,}", _missing(column), _values(column)]
+        [short(column["name"]), f"{column['n_splits']:,}", _missing(column), _values(column)]
         for column in columns[:MAX_COLUMNS]
     ]
     lines = _table([["Columns", "splits", "missing", "values"], *rows], "<><<")
@@ -98,12 +98,11 @@ def _values(column: Summary) -> str:
 
 def _trees(summary: Summary) -> list[str]:
     rows = [[f"Trees: {len(summary['trees']):,}", "least", "mean", "most", "total"]]
-    for measure in ("nodes", "leaves", "width", "height"):
+    for measure in ("n_nodes", "n_leaves", "width", "height"):
         values = [tree[measure] for tree in summary["trees"]]
-        total = f"{sum(values):,}" if measure in ("nodes", "leaves") else ""
-        rows.append(
-            [measure, f"{min(values):,}", f"{fmean(values):,.1f}", f"{max(values):,}", total]
-        )
+        total = f"{sum(values):,}" if measure.startswith("n_") else ""
+        spread = [f"{min(values):,}", f"{fmean(values):,.1f}", f"{max(values):,}"]
+        rows.append([measure.removeprefix("n_"), *spread, total])
     if len(summary["trees"]) == 1:
         return _table([["Tree", ""], *(row[:2] for row in rows[1:])], "<>")
     return _table(rows, "<>>>>")
@@ -112,10 +111,10 @@ def _trees(summary: Summary) -> list[str]:
 def _size(summary: Summary, title: str) -> list[str]:
     parts = {name: size for name, size in summary["bytes_by_part"].items() if size}
     rows = [
-        [name.replace("_", " "), f"{size:,}", f"{size / summary['bytes']:.0%}"]
+        [name.replace("_", " "), f"{size:,}", f"{size / summary['n_bytes']:.0%}"]
         for name, size in parts.items()
     ]
-    return _table([[title, "bytes", ""], *rows, ["total", f"{summary['bytes']:,}", ""]], "<>>")
+    return _table([[title, "bytes", ""], *rows, ["total", f"{summary['n_bytes']:,}", ""]], "<>>")
 
 
 def _firmware(summary: Summary) -> list[str]:
@@ -123,5 +122,5 @@ def _firmware(summary: Summary) -> list[str]:
 
 
 def _work(summary: Summary) -> list[str]:
-    rows = [[name.replace("_", " "), f"{n:,}"] for name, n in summary["worst_case"].items() if n]
+    rows = [[name.replace("_", " "), f"{n:,}"] for name, n in summary["work"].items() if n]
     return _table([["Work for one row", "at most"], *rows], "<>")

@@ -16,9 +16,9 @@ from cfrf.inspection.wording import counted, printable
 from cfrf.rules.conditions import Branch, Cases, Condition, merge_by_column
 from cfrf.rules.extraction import Path, paths_of
 from cfrf.rules.phrases import OR_MISSING, phrase
+from cfrf_formats.errors import ExportError, refusing_as_export_error
 from cfrf_formats.forest import Forest, Kind
 from cfrf_formats.readers.models import read_model, read_path
-from cfrf_runtime.errors import CfrfError
 
 WIDTH = 100
 _BY_DEGREE = (Kind.FUZZY, Kind.OWA, Kind.BLEND)
@@ -65,32 +65,34 @@ def list_rules(
 
     Coverage is counted on `X` and confidence on `y`; without them, both are from training.
     `prune` shortens the rules and drops those not needed, judging by `X` and `y`.
+    Every refusal is an ExportError.
     """
     if X is None and y is not None:
-        raise CfrfError("y was given without X. Give the rows that it belongs to.")
+        raise ExportError("y was given without X. Give the rows that it belongs to.")
     is_path = isinstance(model, str | os.PathLike)
-    forest = (read_path(model) if is_path else read_model(model)).forest
-    return rules_of(forest, tree, None if X is None else encode_data(forest, "X", X, y), prune)
+    with refusing_as_export_error():
+        forest = (read_path(model) if is_path else read_model(model)).forest
+        return rules_of(forest, tree, None if X is None else encode_data(forest, "X", X, y), prune)
 
 
 def rules_of(forest: Forest, number: int, data: Data | None, prune: bool) -> Rules:
     if not 0 <= number < len(forest.trees):
-        raise CfrfError(f"there is no tree {number}: they run from 0 to {len(forest.trees) - 1}.")
+        raise ExportError(f"there is no tree {number}: they run from 0 to {len(forest.trees) - 1}.")
     if data is not None:
         check_data(forest, data)
-    sheet = _Sheet(forest, number, data)
+    sheet = _Sheet(forest, number, data, prune)
     return sheet.pruned() if prune else sheet.whole()
 
 
 class _Sheet:
-    def __init__(self, forest: Forest, number: int, data: Data | None) -> None:
+    def __init__(self, forest: Forest, number: int, data: Data | None, prune: bool) -> None:
         self._forest, self._number, self._data = forest, number, data
         self._tree = tree = forest.trees[number]
         self._is_by_degree = bool(np.isin(tree.kind, _BY_DEGREE).any())
-        if data and self._is_by_degree:
-            raise CfrfError(
+        if (data or prune) and self._is_by_degree:
+            raise ExportError(
                 "this tree's conditions hold by degree, so rows cannot be counted against its "
-                "rules, nor can those be pruned. Ask for the rules without any rows."
+                "rules, nor can those be pruned. Ask for the rules alone."
             )
         self._cases = Cases(forest, tree, data.rows if data else np.empty((0, len(forest.columns))))
         self._paths = [path for path in paths_of(forest, tree) if _can_be_met(path)]
@@ -129,12 +131,12 @@ class _Sheet:
         shares = [class_shares(self._forest, self._tree, path.leaf) for path in self._paths]
         labels = [int(each.argmax()) for each in shares if each is not None]
         if not labels or len(labels) < len(shares):
-            raise CfrfError(
+            raise ExportError(
                 "pruning rules counts misclassified rows, and this tree's leaves hold numbers, "
                 "not classes. Prune the tree instead, when you grow it."
             )
         if self._data is None or self._data.target is None:
-            raise CfrfError(
+            raise ExportError(
                 "pruning rules needs the training rows and their classes. "
                 "Give --data and --target, or X and y."
             )
@@ -194,7 +196,8 @@ class _Sheet:
             return [f"Figures are of the {n_rows} of {self._data.name}."]
         notes = ["Rows are training weight."]
         if self._tree.count is None:
-            notes = ["The model keeps no row counts, so coverage is unknown. Give --data to count."]
+            advice = "" if self._is_by_degree else " Give --data to count."
+            notes = [f"The model keeps no row counts, so coverage is unknown.{advice}"]
         if any(rule.confidence is not None for rule in rules):
             notes.append("Confidence is the leaf's probability: 100% wherever a leaf only votes.")
         return notes

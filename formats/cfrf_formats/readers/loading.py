@@ -16,6 +16,7 @@ from cfrf_formats.readers.reading import quietly
 _PACKAGE_OF_MODULE = {"sklearn": "scikit-learn", "imblearn": "imbalanced-learn"}
 _PICKLE_START = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\(|[}\]]q")
 _SKLEARN_VERSION = re.compile(rb"_sklearn_version.{1,12}?(\d+\.\d+(?:\.\w+|rc\d+)?)", re.DOTALL)
+_ONLY_WRITTEN = {".onnx": "ONNX", ".c": "C", ".h": "C"}
 _ACCEPTED = (
     "Give a pickle or joblib file of a fitted model, XGBoost's .json or .ubj, LightGBM's text "
     "file, or a .cfrf file."
@@ -91,6 +92,11 @@ def _unpickle(path: Path) -> object:
             return joblib.load(path)
     except Exception as error:  # a pickle runs code, which can raise anything
         raise ExportError(f"cannot load {path}: {_explain(path, error)}") from None
+    if output := _ONLY_WRITTEN.get(path.suffix.lower()):
+        raise ExportError(
+            f"{path}: cfrf writes {output}, but does not read it. Give the fitted model's own "
+            "file, or its .cfrf."
+        )
     found = f"it starts with {start!r}" if start else "it is empty"
     raise ExportError(f"{path} is not a model: {found}. {_ACCEPTED}")
 
