@@ -40,7 +40,7 @@ SETS = [
     "vote",
 ]
 N_TREES = 100
-#: Each spoils the cells, deals the folds and seeds the forests. One alone moves a mean by a point.
+#: Each spoils the cells, deals the folds and seeds the forests.
 SEEDS = (0, 1, 2)
 #: An interval is this many of its column's standard deviations wide, at least and at most.
 WIDTHS = (0.5, 2.0)

@@ -168,7 +168,7 @@ def test_worked_gain():
 
 def test_every_node_is_as_the_method_says():
     table, y = imperfect()
-    model = forest(2, max_features=None, min_weight=0.02, min_split_mass=2).fit(table, y)
+    model = forest(2, max_features=None, min_weight=0.02).fit(table, y)
     rows = memberships_by_column(model, table)
     degrees = [np.array([row[column] for row in rows]) for column in range(5)]
     q = np.array([[getattr(k, "shares", {k: 1}).get(c, 0) for c in "pqr"] for k in y])

@@ -73,10 +73,10 @@ class FuzzyForestClassifier(ForestClassifier):
     n_sets: int = 5
     overlap: float = 1.0
     fuzzy_sets: Mapping[str | int, Any] | None = None
-    min_weight: float = 0.05
+    min_weight: float = 0.03
     max_features: str | int | float | None = "sqrt"
     max_depth: int | None = None
-    min_split_mass: float = 1.0
+    min_split_mass: float = 2.0
     class_weight: str | dict[Any, float] | None = None
     oob_score: bool = False
     n_jobs: int | None = None
