@@ -67,6 +67,7 @@ def combine(name, reached, accuracies, voters=1):
     total = 0
     for leaves, accuracy, weight in zip(reached, accuracies, pond, strict=True):
         chi, shares = map(np.array, zip(*leaves, strict=True))
+        shares = shares * (shares >= 1e-8)
         votes = np.array([win(leaf) for leaf in shares])
         total += (weight > 0) * {
             "SM1": win(votes.sum(axis=0)),
@@ -155,6 +156,10 @@ def test_worked_tree_weights():
     weights = COMBINATIONS["MIWF1"].tree_weights(WORKED_ACCURACIES)
     assert weights == pytest.approx([0.583333, 1, 0.25], abs=1e-6)
     assert COMBINATIONS["MIWF1"].tree_weights(np.full(3, 0.8)).tolist() == [1, 1, 1]
+
+
+def test_a_minimum_reads_no_share_that_a_file_would_round_away():
+    assert COMBINATIONS["MIWF1"].leaves(np.array([[1e-12, 1e-6, 1]])).tolist() == [[0, 1e-6, 1]]
 
 
 def test_worked_gain():

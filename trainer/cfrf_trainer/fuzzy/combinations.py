@@ -11,6 +11,9 @@ from cfrf_formats.walking import as_votes
 from cfrf_trainer.bagging import weigh_by_loss
 from cfrf_trainer.kernels import Floats
 
+#: A minimum jumps when a share leaves zero, so one that a file might round away is zero outright.
+LEAST_SHARE = 1e-8
+
 
 class Combination(NamedTuple):
     pool: Pool
@@ -21,7 +24,7 @@ class Combination(NamedTuple):
     def leaves(self, shares: Floats) -> Floats:
         """A minimum reads each class's share; the others read only the leaf's majority."""
         if self.pool >= Pool.MIN:
-            return shares
+            return np.where(shares < LEAST_SHARE, 0.0, shares)
         return as_votes(shares)
 
     def tree_weights(self, accuracies: Floats) -> Floats:
