@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from cfrf_formats.forest import Column, Forest, Kind
+from cfrf_formats.forest import Axes, Column, Forest, Kernel, Kind
+from cfrf_formats.ragged import Ragged, offsets
 from cfrf_formats.tree import binary_children, build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime import load
@@ -126,3 +128,23 @@ def test_stopping_a_settled_vote_changes_no_label(family):
         for i in range(len(rows)):
             engine.run(rows[i : i + 1], labels[i : i + 1], None, None)
         np.testing.assert_array_equal(labels, run(NumpyEngine(*contents), rows, True).labels)
+
+
+@pytest.mark.parametrize("count", [7, 64, 203])
+def test_far_anchors_are_skipped_and_near_ones_never(count):
+    rng = np.random.default_rng(count)
+    anchors, values = np.float32(rng.normal(size=(count, 2))), rng.integers(9, size=count)
+    tree = build_tree(
+        Ragged(offsets([count] + [0] * count), np.arange(1, 1 + count)),
+        np.append(0.0, values),
+        kind=Kind.BLEND,
+        prototypes=Ragged(offsets([0] + [2] * count), anchors.ravel()),
+    )
+    axes = Axes(np.arange(2), np.full(2, -1), np.zeros(2), np.ones(2), np.zeros(2))
+    blend = {"axes": axes, "kernel": Kernel.SOFTMAX, "sharpness": 64.0}
+    forest = Forest((Column("x"), Column("y")), (tree, tree), np.zeros(1), **blend)
+    rows = np.vstack([anchors, anchors + np.float32(0.1)]).astype(float)
+    expected = 2 * softmax(-64 * ((rows[:, None] - anchors) ** 2).sum(axis=2), axis=1) @ values
+    for level in (WITHOUT_AVX2, FASTEST):
+        found = run(Engine(*unpack(write_cfrf(forest)), level), rows, False)
+        np.testing.assert_allclose(found.values[:, 0], expected, atol=1e-4)

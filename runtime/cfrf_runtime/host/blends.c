@@ -74,18 +74,28 @@ ALWAYS_INLINE float least_of(const float *distances, size_t count)
     return distance;
 }
 
-/* List the branches whose membership counts, and move their distances to the front. */
+/* List the branches whose membership counts, and move their distances to the front. Few do, so
+ * they are flagged in vectors, and only the runs of LANES flags that hold one are looked through. */
 ALWAYS_INLINE size_t keep_near(const cfrf_model *model, float *distances, size_t count, float least,
-                               uint32_t *restrict kept)
+                               uint32_t *restrict kept, uint32_t *restrict runs)
 {
     const float sharpness = get_float(model, PARAMETERS, SHARPNESS);
     const bool fades = KERNEL(model) == KERNEL_SOFTMAX && sharpness > 0;
     const float reach = fades ? MAX_EXPONENT / sharpness : INFINITY;
-    size_t n_kept = 0;
-    for (size_t i = 0; i < count; i++) {
-        kept[n_kept] = (uint32_t)i;
-        n_kept += reach >= distances[i] - least;
+    uint8_t *is_near = (uint8_t *)(runs + round_up(count, LANES) / LANES);
+    size_t n_runs = 0, n_kept = 0;
+    for (size_t i = 0; i < count; i++)
+        is_near[i] = reach >= distances[i] - least;
+    memset(is_near + count, 0, LANES);
+    for (size_t first = 0; first < count; first += LANES) {
+        runs[n_runs] = (uint32_t)first;
+        n_runs += memcmp(is_near + first, (uint8_t[LANES]){0}, LANES) != 0;
     }
+    for (size_t run = 0; run < n_runs; run++)
+        EACH_LANE {
+            kept[n_kept] = runs[run] + (uint32_t)lane;
+            n_kept += is_near[runs[run] + lane];
+        }
     for (size_t i = 0; i < n_kept; i++)
         distances[i] = distances[kept[i]];
     return n_kept;
@@ -124,7 +134,8 @@ ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const floa
     for (uint32_t tree = 0; tree < model->n_trees; tree++) {
         const uint32_t first = self->first_branch[tree], end = self->first_branch[tree + 1];
         const float least = least_of(weights + first, end - first);
-        const size_t n_visits = keep_near(model, weights + first, end - first, least, kept);
+        const size_t n_visits =
+            keep_near(model, weights + first, end - first, least, kept, (uint32_t *)visits);
         double total = 0;
         weigh(model, weights + first, n_visits, least);
         for (size_t i = 0; i < n_visits; i++) {

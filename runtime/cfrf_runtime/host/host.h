@@ -69,7 +69,8 @@ typedef struct walker walker;
 struct walker {
     size_t key_bytes; /* for one row */
     void (*make_keys)(const walker *, const double *rows, size_t n_rows, void *scratch, void *keys);
-    /* One row through `count` trees. `reached` is 8-aligned, with 3 words a tree and LANES more. */
+    /* One row through `count` trees from a multiple of LANES. `reached` is 8-aligned, with 3 words
+     * a tree and LANES more. */
     void (*walk_forest)(const walker *, uint32_t first, uint32_t count, const void *keys,
                         uint32_t *reached);
     /* A block of rows through one tree, with as much room for each row. */

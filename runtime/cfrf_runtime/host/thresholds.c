@@ -45,7 +45,7 @@ static void walk_forest(const walker *base, uint32_t first, uint32_t count, cons
     const node *nodes = self->nodes, *at[LANES];
     for (size_t i = 0; i < count; i += LANES) {
         EACH_LANE at[lane] = nodes + self->root[first + (i + lane < count ? i + lane : i)];
-        descend(at, is_shallow ? self->most_depth : FIRST_TURN, keys, 1, 0);
+        descend(at, is_shallow ? self->group_depth[(first + i) / LANES] : FIRST_TURN, keys, 1, 0);
         EACH_LANE reached[i + lane] = is_shallow ? at[lane]->bound : (uint32_t)(at[lane] - nodes);
     }
     if (is_shallow)
@@ -97,7 +97,7 @@ static void measure_trees(const cfrf_model *model, threshold_walker *self, uint3
             level++, level_end = next_child;
         const uint32_t tree = tree_of[i];
         size[tree]++;
-        self->depth[tree] = level;
+        self->depth[tree] = self->group_depth[tree / LANES] = level;
         /* Written for a leaf too, to spare a branch; the next split overwrites it. */
         tree_of[next_child] = tree_of[next_child + 1] = tree;
         next_child += 2 * (uint32_t)is_split(model, i);
@@ -136,7 +136,8 @@ walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank)
     threshold_walker *self = TAKE(memory, threshold_walker, 1);
     if (!self || !(self->nodes = TAKE(memory, node, n_nodes)) ||
         !(self->root = TAKE(memory, uint32_t, n_trees + 1)) ||
-        !(self->depth = TAKE(memory, uint32_t, n_trees)))
+        !(self->depth = TAKE(memory, uint32_t, n_trees)) ||
+        !(self->group_depth = TAKE(memory, uint32_t, n_trees / LANES + 1)))
         return NULL;
     arena temporary = {0};
     key_test *tests = TAKE(&temporary, key_test, COUNT(model, TEST_OPERAND));

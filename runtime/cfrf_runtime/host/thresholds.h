@@ -15,7 +15,7 @@ typedef struct {
     key_maker keys;
     uint32_t n_trees, most_depth;
     uint32_t *root; /* for each tree, and for the end */
-    uint32_t *depth;
+    uint32_t *depth, *group_depth; /* of each tree, and the most in each LANES of them */
     node *nodes;
 } threshold_walker;
 
