@@ -96,56 +96,60 @@ class Report:
         return asdict(self, dict_factory=lambda pairs: {k: _as_json(v) for k, v in pairs})
 
     def __str__(self) -> str:
-        facts = (f"  {label:<9}{text}" for label, text in self.list_facts())
-        lines = [self._headline(), "", *facts]
+        facts = (f"  {label:<9}{text}" for label, text in list_facts(self))
+        lines = [_headline(self), "", *facts]
         if self.comparison:
             lines += ["", *_tabulate(self.comparison, self.metric), ""]
             lines += [f"  {note}" for note in footnotes(self.comparison, self.metric)]
         return "\n".join(lines).rstrip()
 
-    def _headline(self) -> str:
-        if self.footprint and self.verification.compilation:  # the size of its text says nothing
-            size = format_bytes(self.footprint.model_bytes)
-            return f"Wrote {self.path} and {Path(self.path).with_suffix('.h')}: a model of {size}"
-        size = format_bytes(self.n_bytes)
-        if self.source_bytes and (ratio := self.source_bytes / self.n_bytes) >= 1.5:
-            size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
-        return f"Wrote {self.path}: {size}"
 
-    def list_facts(self) -> Iterator[tuple[str, str]]:
-        stored = f", {format_bytes(self.source_bytes)}" if self.source_bytes else ""
-        yield "Source", f"{self.source}{stored}"
-        task = "regression" if self.n_classes is None else _count(self.n_classes, "class", "es")
-        shape = [_count(self.n_trees, "tree"), _count(self.n_splits, "split")]
-        yield "Model", ", ".join([*shape, _count(self.n_columns, "column"), task])
-        if self.comparison:
-            settings = (f"{k.replace('_', ' ')} {v}" for k, v in self.comparison.settings.items())
-            yield "Method", ", ".join([self.comparison.method, *settings])
-        elif self.score:
-            score = format_score(self.score, self.metric)
-            yield "Score", f"{METRICS[self.metric].title} {score} on {self.scored_on}"
-        yield from self._costs()
-        yield from self._checks()
+def _headline(report: Report) -> str:
+    if report.footprint and report.verification.compilation:  # the size of its text says nothing
+        size = format_bytes(report.footprint.model_bytes)
+        return f"Wrote {report.path} and {Path(report.path).with_suffix('.h')}: a model of {size}"
+    size = format_bytes(report.n_bytes)
+    if report.source_bytes and (ratio := report.source_bytes / report.n_bytes) >= 1.5:
+        size += f", {ratio:,.{int(ratio < 10)}f}× smaller than the source's file"
+    return f"Wrote {report.path}: {size}"
 
-    def _costs(self) -> Iterator[tuple[str, str]]:
-        work = (f"{n:,} {name.replace('_', ' ')}" for name, n in self.work.items() if n)
-        yield "Work", f"for a row, at most {', '.join(work)}"
-        if self.footprint:
-            yield from self.footprint.describe().items()
 
-    def _checks(self) -> Iterator[tuple[str, str]]:
-        checked = self.verification
-        is_changed = self.comparison and self.comparison.method != "lossless"
-        against = "the model in Python" if is_changed else "the source"
-        given = f", {checked.n_given_rows:,} of them yours" if checked.n_given_rows else ""
-        yield "Checked", f"answers as {against} does on {checked.n_rows:,} rows{given}"
-        if checked.n_probes:
-            yield "", f"{checked.n_probes:,} probes of the splits reach the same leaves"
-        ties = f"; {_count(checked.n_near_ties, 'near-tie')}" if checked.n_near_ties else ""
-        largest, allowed = checked.largest_difference, checked.tolerance
-        yield "", f"largest difference {largest:.2g}, of {allowed:.2g} allowed{ties}"
-        if checked.compilation:
-            yield "Compiled", str(checked.compilation)
+def list_facts(report: Report) -> Iterator[tuple[str, str]]:
+    stored = f", {format_bytes(report.source_bytes)}" if report.source_bytes else ""
+    yield "Source", f"{report.source}{stored}"
+    task = "regression" if report.n_classes is None else _count(report.n_classes, "class", "es")
+    shape = [_count(report.n_trees, "tree"), _count(report.n_splits, "split")]
+    yield "Model", ", ".join([*shape, _count(report.n_columns, "column"), task])
+    if report.comparison:
+        settings = (f"{k.replace('_', ' ')} {v}" for k, v in report.comparison.settings.items())
+        yield "Method", ", ".join([report.comparison.method, *settings])
+    elif report.score:
+        score = format_score(report.score, report.metric)
+        yield "Score", f"{METRICS[report.metric].title} {score} on {report.scored_on}"
+    yield from _costs(report)
+    yield from _checks(report)
+
+
+def _costs(report: Report) -> Iterator[tuple[str, str]]:
+    work = (f"{n:,} {name.replace('_', ' ')}" for name, n in report.work.items() if n)
+    yield "Work", f"for a row, at most {', '.join(work)}"
+    if report.footprint:
+        yield from report.footprint.describe().items()
+
+
+def _checks(report: Report) -> Iterator[tuple[str, str]]:
+    checked = report.verification
+    is_changed = report.comparison and report.comparison.method != "lossless"
+    against = "the model in Python" if is_changed else "the source"
+    given = f", {checked.n_given_rows:,} of them yours" if checked.n_given_rows else ""
+    yield "Checked", f"answers as {against} does on {checked.n_rows:,} rows{given}"
+    if checked.n_probes:
+        yield "", f"{checked.n_probes:,} probes of the splits reach the same leaves"
+    ties = f"; {_count(checked.n_near_ties, 'near-tie')}" if checked.n_near_ties else ""
+    largest, allowed = checked.largest_difference, checked.tolerance
+    yield "", f"largest difference {largest:.2g}, of {allowed:.2g} allowed{ties}"
+    if checked.compilation:
+        yield "Compiled", str(checked.compilation)
 
 
 def format_bytes(count: int) -> str:

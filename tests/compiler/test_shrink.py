@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 from html.parser import HTMLParser
 
 import numpy as np
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits, make_classification, make_friedman1
 from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
     HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
@@ -97,8 +99,31 @@ def test_cut_trees_are_not_credited_with_rows_that_their_source_saw(out):
     fitted = RandomForestClassifier(30, random_state=0).fit(X[:2000], y[:2000])
     report = cfrf.export(fitted, out, X=X[:2000], y=y[:2000], max_size=8000, method="prune")
     largest = max(report.comparison.search.trials, key=lambda trial: trial.n_bytes)
-    ceiling = 100 * fitted.score(X[2000:], y[2000:]) + 3
+    ceiling = 100 * fitted.score(X[2000:], y[2000:])
     assert largest.score < ceiling < largest.score + largest.flattery
+
+
+def test_no_candidate_that_can_win_is_credited_with_rows_that_the_source_saw(out):
+    X, y = make_classification(4000, 12, n_informative=8, flip_y=0.5, random_state=0)
+    fitted = RandomForestClassifier(60, random_state=0).fit(X[:400], y[:400])
+    report = cfrf.export(fitted, out, X=X[:400], y=y[:400], max_size=12_000)
+    assert report.score.low < accuracy(out, X[400:], y[400:])
+    assert not report.comparison.method.startswith("prune")
+    assert "With --valid they can win" in str(report)
+
+
+def test_a_booster_on_its_training_rows_is_warned_of(blobs, out):
+    fitted = HistGradientBoostingClassifier(min_samples_leaf=2).fit(**blobs[1])
+    with pytest.warns(UserWarning, match="give fresh rows with --valid"):
+        cfrf.export(fitted, out, **blobs[1], max_size=1000)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_dozen_scored_rows_cannot_show_a_loss_of_one_point(out, seed):
+    X, y = make_classification(48, 6, flip_y=0.4, random_state=seed)
+    fitted = RandomForestClassifier(random_state=0).fit(X, y)
+    with warnings.catch_warnings(action="ignore"):
+        assert cfrf.export(fitted, out, X=X, y=y, max_loss=1).comparison.method == "lossless"
 
 
 def test_a_seed_fixes_the_bytes(blobs, out):
@@ -164,7 +189,7 @@ def test_every_recipe_fits_every_kind_of_forest_in_its_size(family):
     rows = awkward_rows(source.forest, 60, 0).clip(-1e30, 1e30)
     answers = source.predict(rows)
     target = answers.values if answers.labels is None else answers.labels.astype(np.int64)
-    workshop = Workshop(source, rows, target, "accuracy", 0)
+    workshop = Workshop(source, rows, target, "accuracy", 0, stand_in=True)
     size = len(write_cfrf(workshop.make_constant())) + 300
     made = [f for r in workshop.list_recipes("auto") for f in workshop.make(r, size).values()]
     assert made
@@ -209,8 +234,8 @@ def test_a_class_of_two_rows_is_warned_of(blobs, out):
     ("settings", "message"),
     [
         ({"max_size": 1000, "X": None, "y": None}, "Give the training rows with --data"),
-        ({"max_size": 50}, r"no file can be as small as 50 bytes.*Allow at least"),
-        ({"max_size": 250, "max_loss": 0.1}, r"The best of that size loses.*--max-size"),
+        ({"max_size": 50}, r"no file can be as small as 50 bytes.*Allow some"),
+        ({"max_size": 250, "max_loss": 0.1}, r"The best of that size may lose.*--max-size"),
         ({"max_size": "16 kilos"}, "as in 16kB"),
         ({"max_size": -5}, "as in 16kB"),
         ({"max_loss": float("nan")}, "0 or more"),

@@ -59,9 +59,16 @@ def test_rows_reach_the_leaves_that_their_bins_did(mixed):
     assert leaves.tolist() == [leaves_reached(blank, tree, row, None)[0][0] for row in mixed.rows]
 
 
+def test_a_tree_that_would_be_a_chain_stops_two_levels_past_a_balanced_one():
+    rows = np.arange(40.0).repeat(20)[:, None]
+    lesson = lesson_of(rows, rows[:, 0], [Column("x")])
+    slopes = np.float32([-(1.5 ** rows[:, 0]) * (-1) ** rows[:, 0], np.ones(len(rows))])
+    assert Grower(lesson.bins, np.random.default_rng(0))(slopes, 8, 1.0)[0].depth == 3 + 2
+
+
 def test_boosting_finds_a_category_set_and_the_side_of_missing_values(mixed):
     grower = Grower(mixed.bins, np.random.default_rng(0))
-    booster = Booster(mixed, mixed.blank_forest(), grower, 700, vector_leaves=False)
+    booster = Booster(mixed, mixed.blank_forest(), grower, 700, vector_leaves=False, damping=1)
     for forest in (booster.fill(), booster.refit()):
         assert len(write_cfrf(forest)) <= 700
         errors = walk(forest, mixed.rows).values[:, 0] - mixed.targets[0]

@@ -8,7 +8,15 @@ from html import escape
 
 from cfrf.html_report.chart import draw_curve
 from cfrf.inspection.wording import printable
-from cfrf.report import Comparison, Report, compare, footnotes, format_bytes, format_score
+from cfrf.report import (
+    Comparison,
+    Report,
+    compare,
+    footnotes,
+    format_bytes,
+    format_score,
+    list_facts,
+)
 from cfrf.scoring.metrics import METRICS
 from cfrf.shrink.findings import Findings
 
@@ -30,13 +38,15 @@ th { color: var(--soft); font-weight: 500; } th:first-child, td:first-child { te
 .facts td { text-align: left; } .facts td:first-child { color: var(--soft); white-space: nowrap; }
 .chosen { background: var(--mark); font-weight: 600; }
 .alarm { color: var(--alarm); font-weight: 600; }
-svg { width: 100%; height: auto; } svg text { fill: var(--soft); font-size: 13px; }
+.chart { overflow-x: auto; }
+svg { width: 100%; min-width: 40rem; height: auto; }
+svg text { fill: var(--soft); font-size: 13px; }
 .legend span { margin-right: 1.2rem; white-space: nowrap; display: inline-block; }
 """
 
 _WORK = {
     "comparisons": "Comparisons",
-    "distance_terms": "Squared differences",
+    "distance_terms": "Distance terms",
     "leaves": "Leaves reached",
     "leaf_additions": "Leaf values added",
 }
@@ -69,7 +79,7 @@ def _sections(report: Report) -> Iterator[str]:
         yield _work(comparison)
     else:
         yield "<p>This model is lossless: it answers as the source does.</p>\n"
-    facts = [("File", format_bytes(report.n_bytes)), *report.list_facts()]
+    facts = [("File", format_bytes(report.n_bytes)), *list_facts(report)]
     yield f'<h2>The file</h2>\n<div class="facts">{_table((), facts)}</div>\n'
     if comparison and comparison.search:
         yield _recalls(comparison.search)
@@ -132,7 +142,10 @@ def _trials(search: Findings, metric: str) -> str:
     ]
     header = "Candidate", "Bytes", METRICS[metric].title, "Loss", "Flattery"
     styles = ["chosen" if trial.is_chosen else "" for trial in trials]
-    lead = "Scores and losses allow for flattery: what the source passed on of the scored rows."
+    lead = (
+        "Each is as it was scored, before any last fit on all the rows. Flattery, which is taken "
+        "off, is a rough estimate of what the source passed on of the scored rows."
+    )
     return (
         f"<h2>Every candidate</h2>\n<p>{lead}</p>\n{_table(header, rows, styles)}" if rows else ""
     )

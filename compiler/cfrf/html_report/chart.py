@@ -10,12 +10,18 @@ from matplotlib.ticker import MaxNLocator
 
 from cfrf.report import Comparison
 from cfrf.scoring.metrics import Metric
-from cfrf.shrink.findings import Trial
+from cfrf.shrink.findings import OWN_TREES, PROTOTYPES, TREES, VECTOR_TREES, WHOLE_TREES, Trial
 
 _WIDTH, _HEIGHT = 860, 400
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 840, 28, 350
 #: Okabe and Ito's colours, which the colour-blind can tell apart.
-_COLOURS = ("#0072b2", "#56b4e9", "#d55e00", "#009e73", "#cc79a7", "#e69f00")
+_COLOURS = {
+    TREES: "#0072b2",
+    VECTOR_TREES: "#56b4e9",
+    PROTOTYPES: "#d55e00",
+    OWN_TREES: "#009e73",
+    WHOLE_TREES: "#cc79a7",
+}
 
 
 class _Frame:
@@ -43,7 +49,7 @@ def draw_curve(comparison: Comparison, metric: Metric) -> str:
     assert comparison.before.score
     trials, source_score = comparison.search.trials, comparison.before.score.value
     frame = _Frame(trials, source_score)
-    colours = dict(zip(dict.fromkeys(trial.kind for trial in trials), _COLOURS, strict=False))
+    colours = {trial.kind: _COLOURS[trial.kind] for trial in trials}
     plot = [*_draw_guides(frame, source_score, comparison.search.max_size)]
     for kind, colour in colours.items():
         plot += _draw_kind(frame, [trial for trial in trials if trial.kind == kind], colour)
@@ -53,13 +59,14 @@ def draw_curve(comparison: Comparison, metric: Metric) -> str:
         for t in _list_chosen(trials)
     ]
     legend = (f'<span><b style="color:{c}">●</b> {escape(k)}</span>' for k, c in colours.items())
-    return f"""<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Size against score">
+    return f"""<div class="chart">
+<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="Size against score">
 <clipPath id="plot">
 <rect x="{_LEFT - 6}" y="{_TOP - 18}" width="{_WIDTH}" height="{_BOTTOM - _TOP + 24}"/>
 </clipPath>
 {"".join(_draw_axes(frame, metric.title))}
 <g clip-path="url(#plot)">{"".join(plot)}</g>
-</svg>
+</svg></div>
 <p class="legend">{"".join(legend)}<span>◯ chosen</span></p>
 <p>Lines join the best of each kind at each size. The worst candidates may lie off the chart.</p>
 """

@@ -46,6 +46,8 @@ class Holdout:
     source_answers: Answers
     #: Completes "Scored on ...".
     basis: str
+    #: Nothing shows that the source was trained on `scored`, and nobody has promised otherwise.
+    may_be_seen: bool
 
 
 def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -> Holdout:
@@ -65,12 +67,14 @@ def hold_out(source: Source, data: Data | None, valid: Data | None, seed: int) -
     else:
         basis = f"{'the ' * (len(scored.rows) == len(valid.rows))}{count} rows of {valid.name}"
     if origin.target is None:
-        basis += ", against the source's predictions"
+        basis += ", against the source's predictions: the scores measure agreement with it"
     if data and valid and shares_rows(data, valid):
         _warn_of_flattery(f"{valid.name} repeats rows of {data.name}, which the choices rest on")
         basis += f", which overlap {data.name}"
-    basis += _describe_exposure(source, scored, origin, is_valid=valid is not None)
-    return Holdout(fit, scored, _answer(source, scored), basis)
+    may_be_seen = not (valid or scored.is_seen or origin.target is None)
+    basis += _describe_exposure(source, scored, origin)
+    basis += "; too good if the source was trained on them" * may_be_seen
+    return Holdout(fit, scored, _answer(source, scored), basis, may_be_seen)
 
 
 def _keep_answerable(scored: Part) -> Part:
@@ -86,7 +90,7 @@ def _answer(source: Source, scored: Part) -> Answers:
     return TreeMembers(source.forest).answer(scored.rows, scored.out_of_bag, source.forest.median)
 
 
-def _describe_exposure(source: Source, scored: Part, origin: Data, is_valid: bool) -> str:
+def _describe_exposure(source: Source, scored: Part, origin: Data) -> str:
     """Say what the source knows of the scored rows, and warn if that flatters it."""
     if scored.out_of_bag is not None and source.oob_is_optimistic:
         _warn_of_flattery("the model was pruned or tuned on its out-of-bag rows")
@@ -96,9 +100,7 @@ def _describe_exposure(source: Source, scored: Part, origin: Data, is_valid: boo
     if scored.is_seen:
         _warn_of_flattery(f"the model appears to have been trained on the rows of {origin.name}")
         return ", which the source appears to have seen"
-    # Training rows can pass unnoticed, and only --valid is a promise that these are not.
-    is_doubtful = not is_valid and origin.target is not None
-    return "; too good if the source was trained on them" if is_doubtful else ""
+    return ""
 
 
 def _warn_of_flattery(cause: str) -> None:

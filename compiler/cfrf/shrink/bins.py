@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrf.shrink.arrays import Doubles
 from cfrf.shrink.rounding import keep_bits
 from cfrf_formats.forest import Column, Precision
 from cfrf_formats.ragged import offsets
 from cfrf_formats.source import Rows
-
-Doubles = NDArray[np.float64]
 
 MISSING = 0  # the bin of a missing value, in every column
 MAX_BINS = 256

@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf.shrink.lesson import Floats, Lesson
+from cfrf.shrink.arrays import Doubles, Floats, Leaves
+from cfrf.shrink.lesson import Lesson
 from cfrf.shrink.rounding import round_leaves
-from cfrf.shrink.scores import Doubles, Leaves, Scores, sum_by_leaf
+from cfrf.shrink.scores import Scores, sum_by_leaf
 from cfrf_formats.forest import Forest, Tree
 from cfrf_formats.writers.cfrf import write_cfrf
 
@@ -25,22 +26,32 @@ _SWEEPS = 3
 _REFIT_RATE = 0.7
 #: Each tree keeps the leaf of every row in memory, and takes time at every prediction.
 _MAX_TREES = 1500
+_MAX_TREE_LEAVES = 64  # unless that would take more than _MAX_TREES
+#: A classifier whose last tree gained less for each node, in log likelihood, has learnt its rows.
+_LEAST_GAIN = 0.001
 
 
 class Booster:
     """A sum of trees whose size and learning rate suit a file of `max_bytes`.
 
     With `vector_leaves`, each tree adds to every output. Otherwise it adds to one: that whose
-    last tree gained most.
+    last tree gained most. `damping` multiplies the learning rate.
     """
 
     def __init__(
-        self, lesson: Lesson, blank: Forest, shaper: Shaper, max_bytes: int, vector_leaves: bool
+        self,
+        lesson: Lesson,
+        blank: Forest,
+        shaper: Shaper,
+        max_bytes: int,
+        vector_leaves: bool,
+        damping: float,
     ) -> None:
         self._blank, self._shaper, self._max_bytes = blank, shaper, max_bytes
         self._scores = Scores(lesson)
         self._width = self._scores.n_outputs if vector_leaves else 1
         self._ridge = 20.0 if lesson.is_regression else 2.0
+        self._least_gain = 0.0 if lesson.is_regression else _LEAST_GAIN
         self._gains = np.full(self._scores.n_outputs // self._width, np.inf)
         self._trees: list[Tree] = []
         self._leaves: list[Leaves] = []
@@ -48,6 +59,7 @@ class Booster:
         self._bytes_per_leaf = (_SPLIT_BITS + self._width * _LEAF_BITS) / 8
         n_leaves = max(max_bytes - self._empty_bytes, 1) / self._bytes_per_leaf
         self._tree_leaves, self._rate = _plan(n_leaves, len(self._gains), self._width)
+        self._rate *= damping
 
     @property
     def forest(self) -> Forest:
@@ -78,7 +90,7 @@ class Booster:
         size = min(self._tree_leaves, n_leaves)
         while n_leaves >= size:
             output = int(self._gains.argmax())
-            if self._gains[output] <= 0:
+            if self._gains[output] <= self._least_gain:
                 return False
             slopes = self._scores.slopes(output, self._width)
             shape, found = self._shaper(slopes, size, self._ridge)
@@ -120,5 +132,6 @@ class Booster:
 def _plan(n_leaves: float, n_sums: int, width: int) -> tuple[int, float]:
     """Return the leaves of a tree, and a learning rate that falls as more trees fit."""
     per_sum = n_leaves / n_sums
-    tree_leaves = max(3, 0.85 * math.sqrt(per_sum) * width**0.25, n_leaves / _MAX_TREES)
+    suited = min(0.85 * math.sqrt(per_sum) * width**0.25, _MAX_TREE_LEAVES)
+    tree_leaves = max(3, suited, n_leaves / _MAX_TREES)
     return int(tree_leaves), min(0.8, 2.5 * (per_sum / tree_leaves) ** -0.55)

@@ -8,10 +8,9 @@ from cfrf.lossless import simplify
 from cfrf.report import Comparison, Measures, format_bytes
 from cfrf.request import Request, Shrunk, as_source
 from cfrf.scoring.metrics import Score
-from cfrf.shrink.checks import compare_recalls
-from cfrf.shrink.findings import Findings, Trial
+from cfrf.shrink.checks import compare_recalls, warn_of_overstated_loss
+from cfrf.shrink.findings import OWN_TREES, PROTOTYPES, WHOLE_TREES, Findings, Trial
 from cfrf.shrink.judging import Candidate
-from cfrf.shrink.recipes import OWN_TREES, PROTOTYPES, WHOLE_TREES
 from cfrf.shrink.search import Search
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest
@@ -50,6 +49,9 @@ def settle(search: Search, source: Source, whole: Forest, request: Request) -> S
     answers = winner.answer() if winner else held.source_answers
     trials = tuple(_describe(c, c is winner) for c in search.candidates)
     findings = Findings(max_size, max_loss, trials, compare_recalls(whole, held, answers))
+    loss = metric.loss(target, held.source_answers, answers, seed)
+    if winner is None or loss.low > 0:
+        warn_of_overstated_loss(held)
     if winner is None:
         notes = (_explain_lossless(search),)
         unchanged = Comparison("lossless", {}, before, before, None, held.basis, notes, findings)
@@ -66,7 +68,7 @@ def settle(search: Search, source: Source, whole: Forest, request: Request) -> S
         {"count": forest.trees[0].n_nodes - 1} if winner.recipe.kind == PROTOTYPES else {},
         before,
         after,
-        _shift(metric.loss(target, held.source_answers, answers, seed), winner.flattery),
+        _shift(loss, winner.flattery),
         held.basis.replace("all choices", "all fitting"),
         tuple(_explain(search, winner, refitted is not None, max_loss)),
         findings,
@@ -83,11 +85,13 @@ def _pick(
     if max_size < (n_fixed := search.constant.n_bytes):
         raise ExportError(
             f"no file can be as small as {max_size:,} bytes: the header, column names and labels "
-            f"alone take {n_fixed:,}. Allow at least {min(n_fixed + 500, n_lossless):,} bytes, or "
+            f"alone take {n_fixed:,}. Allow some hundreds more than that, or "
             "use fewer columns or shorter names."
         )
     if winner := search.pick(max_size, max_loss):
         return winner
+    if max_loss is not None:
+        warn_of_overstated_loss(search.held)
     raise ExportError(_explain_failure(search, max_size, max_loss, n_lossless))
 
 
@@ -110,7 +114,12 @@ def _explain(
     if winner.flattery:
         yield (
             f"Its score is {winner.flattery:.2g} worse than measured, to allow for what the source "
-            "passed on of the scored rows. --valid needs no such estimate."
+            "passed on of the scored rows. That is a rough estimate; --valid needs none."
+        )
+    if len(search.eligible) < len(search.candidates):
+        yield (
+            "Candidates made of the source's trees were passed over, since those may have seen the "
+            "scored rows. With --valid they can win."
         )
     yield f"The scored rows also chose it, of {len(search.candidates)} tried, which flatters it."
     if max_loss is not None:
@@ -130,19 +139,19 @@ def _explain_lossless(search: Search) -> str:
 def _explain_failure(search: Search, max_size: int, max_loss: float | None, n_lossless: int) -> str:
     """Say what can be had on either side of a request that nothing meets."""
     judge, size = search.judge, format_bytes(max_size)
-    fitting = [c for c in search.candidates if c.n_bytes <= max_size]
+    fitting = [c for c in search.eligible if c.n_bytes <= max_size]
     if max_loss is None or not fitting:
-        least = min([n_lossless, *(c.n_bytes for c in search.candidates)])
+        least = min([n_lossless, *(c.n_bytes for c in search.eligible)])
         return (
-            f"no model fits in {size}. The smallest that was found takes {least:,} bytes: "
-            "allow that with --max-size, or try another --method."
+            f"no model was found that fits in {size}, of which the header, column names and labels "
+            f"take {search.constant.n_bytes:,}. Allow more with --max-size, such as {least:,}."
         )
     best = judge.pick_best(fitting)
-    enough = judge.pick_smallest(search.candidates, max_loss)
+    enough = judge.pick_smallest(search.eligible, max_loss)
     needed = min(max(enough.max_bytes, enough.n_bytes), n_lossless) if enough else n_lossless
     return (
         f"no model of {size} or less can be shown to lose at most {max_loss:g}. The best of that "
-        f"size loses {best.loss:z.3g}, or {judge.bound_loss(best):z.3g} with chance allowed for. "
+        f"size may lose {judge.bound_loss(best):z.3g}, with chance allowed for. "
         f"Allow that with --max-loss, or {needed:,} bytes with --max-size"
         f"{'' if enough else ', which the lossless model takes'}."
     )

@@ -50,8 +50,17 @@ def check_source_score(judge: Judge, held: Holdout, constant: Candidate) -> None
         )
     if constant.loss < 0 and constant.error < judge.measure(held.scored, held.source_answers)[1]:
         warnings.warn(
-            "on these rows the source does worse than giving every row the same answer. Check "
-            "that --target names the column that it predicts, and that the rows are its kind.",
+            "on these rows the source does worse than giving every row the same answer. Either "
+            "it is that weak, or the rows or their --target are not what it was made for.",
+            stacklevel=2,
+        )
+
+
+def warn_of_overstated_loss(held: Holdout) -> None:
+    if held.may_be_seen:
+        warnings.warn(
+            "if the model was trained on these rows, its score on them is too good, and every loss "
+            "too large. For honest ones, give fresh rows with --valid.",
             stacklevel=2,
         )
 

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+#: The kinds of candidate.
+TREES, VECTOR_TREES = "threshold trees", "threshold trees with vector leaves"
+PROTOTYPES, OWN_TREES = "prototypes", "the source's trees, cut"
+WHOLE_TREES = "the source's trees, whole"
+
 
 @dataclass(frozen=True)
 class Trial:

@@ -5,20 +5,16 @@ The kernels spell out their loops: NumPy's functions take numba far longer to co
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from cfrf.shrink.arrays import Bytes, Flags, Floats, Ints
 from cfrf.shrink.bins import MAX_BINS, MISSING, Bins
-from cfrf.shrink.lesson import Floats
 from cfrf_formats.ragged import Ragged
 from cfrf_formats.tree import Kind, Tree, binary_children, build_tree
-
-Ints = NDArray[np.int64]
-Bytes = NDArray[np.uint8]
-Flags = NDArray[np.bool_]
 
 #: Splits are chosen on a sample of about this many rows at most, drawn by their gradient.
 _MAX_SAMPLE = 20_000
@@ -26,6 +22,8 @@ _MAX_HISTOGRAM_BYTES = 1 << 28
 _MIN_HESSIAN = 0.05
 #: A test that no tree has used yet adds an entry to the file, so its gain counts for less.
 _NEW_TEST_DISCOUNT = 0.85
+#: Levels beyond those of a balanced tree. More gain no accuracy, and every row pays for them.
+_SPARE_LEVELS = 2
 
 
 class Nodes(NamedTuple):
@@ -38,8 +36,10 @@ class Nodes(NamedTuple):
 
 
 class Grower:
-    def __init__(self, bins: Bins, rng: np.random.Generator) -> None:
-        self._bins, self._rng = bins, rng
+    """Each node chooses among `column_share` of the columns, and at least the root of them all."""
+
+    def __init__(self, bins: Bins, rng: np.random.Generator, column_share: float = 1.0) -> None:
+        self._bins, self._rng, self._column_share = bins, rng, column_share
         self._by_column = np.ascontiguousarray(bins.binned.T)
         self._discount = np.full(bins.starts[-1], _NEW_TEST_DISCOUNT, np.float32)
 
@@ -49,9 +49,19 @@ class Grower:
         n_leaves = min(n_leaves, 2 + _MAX_HISTOGRAM_BYTES // (4 * len(slopes) * bins.starts[-1]))
         rows, sampled = self._sample(slopes)
         layout = bins.starts, bins.is_category, self._discount
-        nodes = Nodes(*_grow(bins.binned, rows, sampled, *layout, int(n_leaves), ridge))
+        most_depth = math.ceil(math.log2(n_leaves)) + _SPARE_LEVELS
+        is_drawn = self._draw_columns(2 * n_leaves - 1)
+        nodes = Nodes(*_grow(bins.binned, rows, sampled, *layout, is_drawn, most_depth, ridge))
         tree = self._to_tree(nodes)
         return tree, np.argsort(tree.origin)[_find_leaves(self._by_column, *nodes)]
+
+    def _draw_columns(self, n_nodes: int) -> Flags:
+        """The first node sees them all, so that a tree has no split only if none would gain."""
+        n_columns = len(self._bins.columns)
+        is_drawn = np.arange(n_columns) < max(self._column_share * n_columns, math.sqrt(n_columns))
+        by_node = self._rng.permuted(np.tile(is_drawn, (n_nodes, 1)), axis=1)
+        by_node[0] = True
+        return by_node
 
     def _sample(self, slopes: Floats) -> tuple[Ints, Floats]:
         """Draw rows by the size of their slopes, and scale those so that sums stay unbiased.
@@ -96,23 +106,29 @@ def _grow(
     starts: Ints,
     is_category: Flags,
     discount: Floats,
-    n_leaves: int,
+    is_drawn: Flags,
+    most_depth: int,
     ridge: float,
 ) -> tuple[Ints, Ints, Flags]:
-    """Return the fields of `Nodes`. slopes : (len(rows), 2 * width)."""
-    size = 2 * n_leaves - 1
-    left, column = np.full(size, -1), np.full(size, 0)
+    """Return the fields of `Nodes`.
+
+    slopes : (len(rows), 2 * width); is_drawn : (the most nodes, columns).
+    """
+    size = len(is_drawn)
+    left, column, depth = np.full(size, -1), np.full(size, 0), np.full(size, 0)
     goes_left, gain = np.zeros((size, MAX_BINS), np.bool_), np.zeros(size)
     first, stop, slot = np.full(size, 0), np.full(size, len(rows)), np.full(size, 0)
-    histograms = np.empty((n_leaves, starts[-1], slopes.shape[1]), np.float32)
+    histograms = np.empty((size // 2 + 1, starts[-1], slopes.shape[1]), np.float32)
     order = np.arange(len(rows))
     _fill(histograms[0], binned, rows, slopes, order, starts)
     n_judged, n_nodes = 0, 1
     while n_nodes < size:
         for new in range(n_judged, n_nodes):
-            gain[new], column[new] = _find_split(
-                histograms[slot[new]], starts, is_category, discount, ridge, goes_left[new]
-            )
+            if depth[new] < most_depth:
+                own = histograms[slot[new]]
+                gain[new], column[new] = _find_split(
+                    own, starts, is_category, is_drawn[new], discount, ridge, goes_left[new]
+                )
         node = 0
         for other in range(n_nodes):
             node = other if gain[other] > gain[node] else node
@@ -121,6 +137,7 @@ def _grow(
         members = order[first[node] : stop[node]]
         middle = first[node] + _partition(members, binned, rows, column[node], goes_left[node])
         left[node], gain[node] = n_nodes, 0
+        depth[n_nodes] = depth[n_nodes + 1] = depth[node] + 1
         first[n_nodes], stop[n_nodes] = first[node], middle
         first[n_nodes + 1], stop[n_nodes + 1] = middle, stop[node]
         # The larger child's histogram is its parent's less its sibling's.
@@ -176,6 +193,7 @@ def _find_split(
     histogram: Floats,
     starts: Ints,
     is_category: Flags,
+    is_drawn: Flags,
     discount: Floats,
     ridge: float,
     goes_left: Flags,
@@ -188,6 +206,8 @@ def _find_split(
     rising, below = np.arange(MAX_BINS), np.zeros(len(total), np.float32)
     best_gain, best_column = 0.0, 0
     for column in range(len(is_category)):
+        if not is_drawn[column]:
+            continue
         own = histogram[starts[column] : starts[column + 1]]
         own_discount = discount[starts[column] : starts[column + 1]]
         missing_mass = 0.0

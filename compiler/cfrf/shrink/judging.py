@@ -10,6 +10,7 @@ import numpy as np
 
 from cfrf.scoring.holdout import Holdout, Part
 from cfrf.scoring.metrics import Z_95, Metric
+from cfrf.shrink.findings import OWN_TREES, WHOLE_TREES
 from cfrf.shrink.recipes import Recipe, spread_target, weigh_rows
 from cfrf_formats.forest import Forest
 from cfrf_formats.writers.cfrf import write_cfrf
@@ -18,10 +19,6 @@ from cfrf_runtime.model import load, predict_encoded
 
 #: Standard errors added to a loss: 19 times in 20, the true loss is below the sum.
 ALLOWANCE = 1.645
-#: A source that was trained on the scored rows passes some of them on, through its splits and
-#: through its labels for extra rows. Against rows that nothing had seen, that was worth up to
-#: these shares of a candidate's lead on the rows that it was fitted on.
-_FLATTERY_OF_SPLITS, _FLATTERY_OF_LABELS = 1.0, 0.1
 _N_FITTED_ROWS_SCORED = 4000
 #: Metrics that count labels, and so move by chance more than the probabilities behind them do.
 _COUNTING = ("accuracy", "balanced-accuracy", "f1")
@@ -50,7 +47,7 @@ class Judge:
         self, source: Forest, held: Holdout, metric: Metric, seed: int, has_valid: bool
     ) -> None:
         self._source, self._held, self._metric, self._seed = source, held, metric, seed
-        self._source_may_have_seen = held.scored.is_seen or not has_valid
+        self.source_may_have_seen = held.scored.is_seen or not has_valid
         shuffled = np.random.default_rng(seed).permutation(len(held.fit.rows))
         #: A sample of the rows that candidates are fitted on.
         self.fitted = held.fit.take(shuffled[:_N_FITTED_ROWS_SCORED])
@@ -72,10 +69,11 @@ class Judge:
 
         score, error = self.measure(self._held.scored, answer())
         flattery = 0.0
-        if share := self._share_flattered(recipe):
+        if self.is_doubtful(recipe) and recipe.kind == OWN_TREES:
+            # Take off its lead on the rows that it was fitted on, and any lead over the source.
             own = self.measure(self.fitted, predict_encoded(load(data), self.fitted.rows))
-            flattery = share * max(0.0, sign * (own[0] - score))
-            score, error = score - sign * flattery, error + share * max(0.0, error - own[1])
+            flattery = max(0.0, sign * (own[0] - score), sign * (score - self.source_score))
+            score, error = score - sign * flattery, error + max(0.0, error - own[1])
         figures = flattery, score, sign * (self.source_score - score) + 0.0, error
         return Candidate(recipe, is_refitted, max_bytes, forest, len(data), answer, *figures)
 
@@ -88,26 +86,20 @@ class Judge:
     def bound_loss(self, candidate: Candidate) -> float:
         """Return the loss that `--max-loss` is held against."""
         doubt = self._doubt(self._held.source_answers, candidate)
-        return candidate.loss + ALLOWANCE * math.hypot(doubt, self._doubt_flattery(candidate))
+        allowance = ALLOWANCE * math.hypot(doubt, self._doubt_flattery(candidate))
+        # Among many candidates some will gain by luck, so a gain counts only beyond the allowance.
+        return max(candidate.loss, min(0.0, candidate.loss + allowance)) + allowance
 
     def is_doubtful(self, recipe: Recipe) -> bool:
-        """Whether its scores rest on a large, and so a rough, estimate of flattery."""
-        return self._source_may_have_seen and recipe.method == "prune"
+        """Whether its trees may have seen the scored rows, with no out-of-bag votes to go by."""
+        has_votes = recipe.kind == WHOLE_TREES and self._held.scored.out_of_bag is not None
+        return self.source_may_have_seen and recipe.method != "distill" and not has_votes
 
     def pick_smallest(self, candidates: Sequence[Candidate], max_loss: float) -> Candidate | None:
         hopeful = sorted((c for c in candidates if c.loss <= max_loss), key=self._rank_by_size)
         return next((c for c in hopeful if self.bound_loss(c) <= max_loss), None)
 
     def pick_best(self, candidates: Sequence[Candidate]) -> Candidate:
-        """A doubtful candidate has to win by more than the doubt."""
-        best = self._pick_among_equals(candidates)
-        others = [c for c in candidates if not self.is_doubtful(c.recipe)]
-        if not others or best in others:
-            return best
-        rival = self._pick_among_equals(others)
-        return best if rival.loss - best.loss > ALLOWANCE * self._doubt_flattery(best) else rival
-
-    def _pick_among_equals(self, candidates: Sequence[Candidate]) -> Candidate:
         """Of those that chance cannot tell from the top score, take the best probabilities."""
         top = min(candidates, key=lambda c: (c.loss, c.error, c.n_bytes))
         return next(
@@ -126,14 +118,9 @@ class Judge:
         """Candidates made for one size differ by a few bytes, which matter less than the score."""
         return round(8 * math.log2(candidate.n_bytes)), self.shortfall(candidate)
 
-    def _share_flattered(self, recipe: Recipe) -> float:
-        if self.is_doubtful(recipe):
-            return _FLATTERY_OF_SPLITS
-        return _FLATTERY_OF_LABELS * (recipe.has_extra_rows and self._source_may_have_seen)
-
     def _doubt_flattery(self, candidate: Candidate) -> float:
         """Return the standard error of its flattery, a difference of scores on two sets of rows."""
-        if not self.is_doubtful(candidate.recipe):
+        if not candidate.flattery:
             return 0.0
         score = self._metric.score(self._held.scored.target, candidate.answer(), self._seed)
         return math.sqrt(2) * (score.high - score.low) / (2 * Z_95)

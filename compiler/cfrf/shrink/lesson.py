@@ -8,12 +8,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from cfrf.shrink.arrays import Floats
 from cfrf.shrink.bins import Bins, make_bins
 from cfrf_formats.forest import Forest, Kind, Precision
 from cfrf_formats.source import Rows
 from cfrf_formats.walking import Walker
-
-Floats = NDArray[np.float32]
 
 #: New models read at most this many columns: those that the source tests most often.
 MAX_COLUMNS = 256

@@ -9,15 +9,14 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from cfrf.shrink.lesson import Floats, Lesson
+from cfrf.shrink.arrays import Floats, Ints
+from cfrf.shrink.lesson import Lesson
 from cfrf.shrink.rounding import keep_bits
 from cfrf.shrink.space import standard_axes
 from cfrf_formats.forest import Axes, Forest, Kernel, Kind, Link
 from cfrf_formats.ragged import Ragged, offsets
 from cfrf_formats.tree import build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
-
-Ints = NDArray[np.int64]
 
 _BITS = 5
 _TOP = 2**_BITS - 1

@@ -6,15 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from cfrf.shrink.lesson import Floats, Lesson
-from cfrf.shrink.scores import Doubles, Leaves, sum_by_leaf
+from cfrf.shrink.arrays import Doubles, Flags, Floats, Ints, Leaves
+from cfrf.shrink.lesson import Lesson
+from cfrf.shrink.scores import sum_by_leaf
 from cfrf_formats.forest import Forest, Kind, Tree
 from cfrf_formats.walking import Walker
-
-Ints = NDArray[np.int64]
-Flags = NDArray[np.bool_]
 
 _MAX_TREES = 64
 #: Of each tree, only this many nodes are on offer: those that most rows reach.

@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cfrf.shrink.boosting import Booster
+from cfrf.shrink.arrays import Floats
+from cfrf.shrink.boosting import Booster, Shaper
 from cfrf.shrink.extra_rows import add_extra_rows
+from cfrf.shrink.findings import OWN_TREES, PROTOTYPES, TREES, VECTOR_TREES
 from cfrf.shrink.growing import Grower
-from cfrf.shrink.lesson import Floats, Lesson
+from cfrf.shrink.lesson import Lesson
 from cfrf.shrink.prototypes import fit_prototypes
 from cfrf.shrink.pruning import Pruner, Stock, can_prune
 from cfrf.shrink.scores import Scores
+from cfrf.shrink.stand_in import ask_stand_in
 from cfrf_formats.forest import Forest
 from cfrf_formats.source import Rows, Source
 
 Target = NDArray[Any]
-
-TREES, VECTOR_TREES = "threshold trees", "threshold trees with vector leaves"
-PROTOTYPES, OWN_TREES = "prototypes", "the source's trees, cut"
-WHOLE_TREES = "the source's trees, whole"
 
 #: Larger tables are sampled: a file of some kilobytes cannot hold what more rows would add.
 MAX_ROWS, MAX_CELLS = 80_000, 16_000_000
@@ -41,9 +40,11 @@ class Recipe(NamedTuple):
 class Workshop:
     """Makes models from some rows. The same recipe, size and seed give the same model."""
 
-    def __init__(self, source: Source, rows: Rows, target: Target, metric: str, seed: int) -> None:
-        """`source.predict` labels the extra rows."""
-        self._source, self._seed = source, seed
+    def __init__(
+        self, source: Source, rows: Rows, target: Target, metric: str, seed: int, stand_in: bool
+    ) -> None:
+        """`source.predict` labels the extra rows, unless a `stand_in` has to."""
+        self._source, self._seed, self._stand_in = source, seed, stand_in
         forest, kept = source.forest, _sample_rows(source.forest, target, self._new_rng())
         rows, target = rows[kept], target[kept]
         weights = weigh_rows(forest, target, metric)
@@ -61,17 +62,21 @@ class Workshop:
             recipes.append(Recipe("prune", OWN_TREES, extras[-1]))
         return [recipe for recipe in recipes if method in ("auto", recipe.method)]
 
-    def make(self, recipe: Recipe, max_bytes: int) -> dict[bool, Forest]:
-        """Return models for a file of `max_bytes`, by whether their leaves were refitted."""
+    def make(self, recipe: Recipe, max_bytes: int, damping: float = 1.0) -> dict[bool, Forest]:
+        """Return models for a file of `max_bytes`, by whether their leaves were refitted.
+
+        `damping` holds trees back from noise: it scales their steps, and the columns they see.
+        """
         lesson, rng = self._topped_up if recipe.has_extra_rows else self.lesson, self._new_rng()
         if recipe.kind == PROTOTYPES:
             forest = fit_prototypes(lesson, max_bytes, rng)
             return {} if forest is None else {False: forest}
+        shaper: Shaper
         if recipe.kind == OWN_TREES:
-            booster = Booster(lesson, self._stock.blank, Pruner(self._stock, rng), max_bytes, True)
+            blank, shaper = self._stock.blank, Pruner(self._stock, rng)
         else:
-            grower, has_vectors = Grower(lesson.bins, rng), recipe.kind == VECTOR_TREES
-            booster = Booster(lesson, lesson.blank_forest(), grower, max_bytes, has_vectors)
+            blank, shaper = lesson.blank_forest(), Grower(lesson.bins, rng, damping)
+        booster = Booster(lesson, blank, shaper, max_bytes, recipe.kind != TREES, damping)
         return {False: booster.fill(), True: booster.refit()}
 
     def make_constant(self) -> Forest:
@@ -80,8 +85,13 @@ class Workshop:
 
     @cached_property
     def _topped_up(self) -> Lesson:
-        predict = self._source.predict
-        return add_extra_rows(self.lesson, lambda rows: predict(rows).values, self._new_rng())
+        return add_extra_rows(self.lesson, self._label, self._new_rng())
+
+    def _label(self, extra_rows: Rows) -> Rows:
+        if not self._stand_in:
+            return self._source.predict(extra_rows).values
+        taught = self._source.predict(self.lesson.rows)
+        return ask_stand_in(self.lesson, taught, extra_rows, self._new_rng())
 
     @cached_property
     def _stock(self) -> Stock:

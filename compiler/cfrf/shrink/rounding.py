@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Doubles = NDArray[np.float64]
+from cfrf.shrink.arrays import Doubles
 
 _NARROWINGS = 0.85 ** np.arange(12)[:, None, None]
 

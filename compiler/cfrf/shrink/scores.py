@@ -7,14 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from cfrf.shrink.lesson import Floats, Lesson
+from cfrf.shrink.arrays import Doubles, Floats, Leaves
+from cfrf.shrink.lesson import Lesson
 from cfrf_formats.forest import Forest, Link, Tree
 from cfrf_formats.tree import binary_children, build_tree
-
-Doubles = NDArray[np.float64]
-Leaves = NDArray[np.uint16]
 
 #: Whole units to a logit, and to a target's standard deviation.
 _LOGIT_UNITS, _VALUE_UNITS = 256, 2048

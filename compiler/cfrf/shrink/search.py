@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,8 +18,9 @@ from cfrf.request import Request
 from cfrf.scoring.holdout import Part, hold_out
 from cfrf.scoring.metrics import pick_metric
 from cfrf.shrink.checks import check_rows, check_source_score, warn_of_rare_classes
+from cfrf.shrink.findings import WHOLE_TREES
 from cfrf.shrink.judging import Candidate, Judge
-from cfrf.shrink.recipes import MAX_ROWS, WHOLE_TREES, Recipe, Workshop
+from cfrf.shrink.recipes import MAX_ROWS, Recipe, Workshop
 from cfrf_formats.errors import ExportError
 from cfrf_formats.forest import Forest
 from cfrf_formats.source import Source
@@ -32,6 +34,8 @@ MAX_NEW_MODEL_BYTES = 1_024_000
 #: Up to each size, how many recipes go on; below the first, all do.
 _PLACES = ((4000, 4), (8000, 3), (math.inf, 2))
 _FIRST_PACE = 0.8
+#: A doubling that leaves this share of a recipe's shortfall was spent on noise.
+_STALLED = 0.99
 _AUTO_PRUNERS = ("club", "ap")
 #: `auto` does not try fewer whole trees than can outvote one another.
 _MIN_WHOLE_TREES = 3
@@ -51,7 +55,7 @@ class Search:
         has_valid = request.valid is not None
         warn_of_rare_classes(source.forest, self.held, request.data, has_valid)
         self.judge = Judge(source.forest, self.held, self.metric, request.seed, has_valid)
-        self._workshop = self._open_workshop(self.held.fit)
+        self._workshop = self._open_workshop([self.held.fit], self.judge.source_may_have_seen)
         if not len(self._workshop.lesson.columns):
             raise ExportError(
                 f"the rows of {request.data.name} are all alike in the columns that the model "
@@ -71,6 +75,13 @@ class Search:
     def candidates(self) -> list[Candidate]:
         return [candidate for made in self._made.values() for candidate in made]
 
+    @property
+    def eligible(self) -> list[Candidate]:
+        """The candidates to pick from: those with honest scores, unless no recipe gives any."""
+        is_doubtful = self.judge.is_doubtful
+        has_choice = not all(map(is_doubtful, self._entrants))
+        return [c for c in self.candidates if not (has_choice and is_doubtful(c.recipe))]
+
     def pick(self, max_size: int | None, max_loss: float | None) -> Candidate | None:
         """Return the smallest candidate within the loss, or else the best within the size."""
         limit = self._limit(max_size)
@@ -78,7 +89,7 @@ class Search:
             self._climb()
         if max_size is not None and max_size not in self._rungs and max_size <= limit:
             self._try_between_rungs(max_size)
-        fitting = [c for c in self.candidates if c.n_bytes <= limit]
+        fitting = [c for c in self.eligible if c.n_bytes <= limit]
         if max_loss is None:
             return self.judge.pick_best(fitting) if fitting else None
         found = self.judge.pick_smallest(fitting, max_loss)
@@ -91,7 +102,8 @@ class Search:
             return None
         self._progress("Refitting the winner on all rows", 0.9)
         size = min(winner.max_bytes, self._limit(max_size))
-        forest = self._whole_workshop.make(winner.recipe, size).get(winner.is_refitted)
+        damping = self._damping(winner.recipe, winner.max_bytes)
+        forest = self._whole_workshop.make(winner.recipe, size, damping).get(winner.is_refitted)
         if forest is None or len(data := write_cfrf(forest)) > size:
             return None
         # It has now seen these rows, so doing worse on them would mean that something went wrong.
@@ -103,11 +115,11 @@ class Search:
 
     @cached_property
     def _whole_workshop(self) -> Workshop:
-        return self._open_workshop(self.held.fit, self.held.scored)
+        return self._open_workshop([self.held.fit, self.held.scored], stand_in=False)
 
-    def _open_workshop(self, *parts: Part) -> Workshop:
+    def _open_workshop(self, parts: list[Part], stand_in: bool) -> Workshop:
         rows, target = np.vstack([p.rows for p in parts]), np.concatenate([p.target for p in parts])
-        return Workshop(self._teacher, rows, target, self.metric.name, self._request.seed)
+        return Workshop(self._teacher, rows, target, self.metric.name, self._request.seed, stand_in)
 
     def _list_recipes(self) -> list[Recipe]:
         if self._request.prunes_ensemble:
@@ -132,7 +144,7 @@ class Search:
             return size < self._lossless_bytes or not self._rungs
         if size > (limit if self._request.prunes_ensemble else min(limit, MAX_NEW_MODEL_BYTES)):
             return False
-        return max_loss is None or self.judge.pick_smallest(self.candidates, max_loss) is None
+        return max_loss is None or self.judge.pick_smallest(self.eligible, max_loss) is None
 
     def _climb(self) -> None:
         self._rungs.append(size := self._next_rung)
@@ -149,10 +161,15 @@ class Search:
         doubtful = [r for r in thin_field(histories, size) if r not in sure]
         self._racing = thin_field(sure, size) + doubtful
 
-    def _history(self, recipe: Recipe) -> list[float]:
+    def _history(self, recipe: Recipe, below: float = math.inf) -> list[float]:
         """Return the recipe's least shortfall at each rung at which it made something."""
-        made = (self._made.get((recipe, size)) for size in self._rungs)
+        made = (self._made.get((recipe, size)) for size in self._rungs if size < below)
         return [min(map(self.judge.shortfall, candidates)) for candidates in made if candidates]
+
+    def _damping(self, recipe: Recipe, size: int) -> float:
+        """Halve it for each doubling below `size` at which the recipe stalled."""
+        steps = pairwise(self._history(recipe, below=size))
+        return 0.5 ** sum(after >= _STALLED * before for before, after in steps)
 
     def _try_between_rungs(self, max_size: int) -> None:
         size = max_size if self._request.prunes_ensemble else min(max_size, MAX_NEW_MODEL_BYTES)
@@ -177,7 +194,8 @@ class Search:
 
     def _build(self, recipe: Recipe, size: int) -> Iterator[Candidate]:
         if recipe.kind != WHOLE_TREES:
-            for is_refitted, forest in self._workshop.make(recipe, size).items():
+            made = self._workshop.make(recipe, size, self._damping(recipe, size))
+            for is_refitted, forest in made.items():
                 yield self.judge.assess(recipe, is_refitted, size, forest)
         elif self._request.prunes_ensemble:
             yield from self._keep_whole_trees(recipe, size)
