@@ -108,6 +108,7 @@ def test_too_few_rows_give_a_model_and_no_score():
         (["--pruning", "pep"], {"target": "d"}, "regress"),
         (["--cv", "200"], {}, "there are 150"),
         (["-o", "data.csv"], {}, "would overwrite"),
+        (["-o", "other.csv", "--jobs", "-1"], {}, "end its name in .pkl"),
         (["-o", "absent/model.pkl"], {}, "cannot write"),
     ],
 )

@@ -7,17 +7,18 @@ import pickle
 import shlex
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 import numpy as np
 
-from cfrf.commands.console import Command, notice
+from cfrf.commands.console import Command, jobs_option, notice, seed_option
 from cfrf.commands.progress import Report, progress_bar
 from cfrf.commands.table_options import refuse_overwriting, table_options
 from cfrf.commands.trainable import MODELS, make_estimator
 from cfrf.tally import Tally
-from cfrf_formats.files import replacing
+from cfrf_formats.files import check_ending, replacing
 from cfrf_formats.tables.roles import Role
 from cfrf_formats.tables.table import counted, listed
 from cfrf_formats.tables.training import Task, TrainingTable, read_for_training
@@ -31,29 +32,37 @@ if TYPE_CHECKING:
 PRUNINGS = ("none", "rep", "pep", "mep", "cvp", "ccp", "ebp", "mdl")
 #: Without --cv, one of this many parts of the rows is held out.
 _PARTS = 5
-_COUNT = click.IntRange(min=1)
 
 
 @click.command(cls=Command)
 @click.argument("data", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 @click.option("--target", required=True, metavar="COL", help="The column to predict.")
-@click.option("-o", "--output", default="model.pkl", show_default=True, metavar="FILE")
+@click.option(
+    "-o",
+    "--output",
+    default="model.pkl",
+    show_default=True,
+    metavar="FILE",
+    help="A .pkl, .pickle or .joblib file to write.",
+)
 @click.option(
     "--model", type=click.Choice(list(MODELS), False), default="cfuzzy", show_default=True
 )
 @click.option("--pruning", type=click.Choice(PRUNINGS, False), help="How to prune each tree.")
-@click.option("--task", type=click.Choice(["classify", "regress"]), help="[default: inferred]")
+@click.option(
+    "--task", type=click.Choice(["classify", "regress"], False), help="[default: inferred]"
+)
 @click.option(
     "--cv",
     type=click.IntRange(min=0),
     metavar="FOLDS",
     help="Score by cross-validation; 0 for no score.  [default: hold out a fifth]",
 )
-@click.option("--trees", type=_COUNT, metavar="N", help="Trees in the forest.")
+@click.option("--trees", type=click.IntRange(min=1), metavar="N", help="Trees in the forest.")
 @click.option("--clusters", type=click.IntRange(min=2), metavar="N", help="Branches of a split.")
 @click.option("--contexts", type=click.IntRange(min=2), metavar="N", help="For --model context.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N")
-@click.option("--jobs", type=_COUNT, metavar="N", help="Threads.  [default: all]")
+@seed_option
+@jobs_option
 @click.option("--number", multiple=True, metavar="COL", help="Use a column as numbers.")
 @click.option("--category", multiple=True, metavar="COL", help="Use a column as categories.")
 @click.option("--drop", multiple=True, metavar="COL", help="Leave a column out.")
@@ -66,7 +75,7 @@ def main(
     task: Task | None,
     cv: int | None,
     seed: int,
-    jobs: int | None,
+    jobs: int,
     number: tuple[str, ...],
     category: tuple[str, ...],
     drop: tuple[str, ...],
@@ -92,7 +101,7 @@ def main(
         )
         for message in _describe(table, is_inferred=task is None):
             notice(message)
-        estimator = make_estimator(model, table.task, flags, seed, jobs or -1)
+        estimator = make_estimator(model, table.task, flags, seed, jobs)
         _check_rows(table, cv)
         score = _fit_and_score(estimator, table, cv, seed)
         if "n_jobs" in estimator.get_params():
@@ -111,6 +120,8 @@ def _check_flags(data: str, output: str, cv: int | None) -> None:
             f"-o {output}: cfrf-train writes a pickle file, such as model.pkl. "
             "cfrf-export turns that into .cfrf, ONNX or C."
         )
+    if Path(output).suffix:
+        check_ending(output, (".pkl", ".pickle", ".joblib"))
     if cv == 1:
         raise click.UsageError("--cv takes at least 2 folds, or 0 for no score.")
 
