@@ -87,8 +87,8 @@ class Judge:
         """Return the loss that `--max-loss` is held against."""
         doubt = self._doubt(self._held.source_answers, candidate)
         allowance = ALLOWANCE * math.hypot(doubt, self._doubt_flattery(candidate))
-        # Among many candidates some will gain by luck, so a gain counts only beyond the allowance.
-        return max(candidate.loss, min(0.0, candidate.loss + allowance)) + allowance
+        # Among many candidates some will gain by luck, so a gain counts half.
+        return max(candidate.loss, candidate.loss / 2) + allowance
 
     def is_doubtful(self, recipe: Recipe) -> bool:
         """Whether its trees may have seen the scored rows, with no out-of-bag votes to go by."""

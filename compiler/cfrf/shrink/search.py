@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from cfrf.request import Request
 from cfrf.scoring.holdout import Part, hold_out
 from cfrf.scoring.metrics import pick_metric
 from cfrf.shrink.checks import check_rows, check_source_score, warn_of_rare_classes
-from cfrf.shrink.findings import WHOLE_TREES
+from cfrf.shrink.findings import PROTOTYPES, WHOLE_TREES
 from cfrf.shrink.judging import Candidate, Judge
 from cfrf.shrink.recipes import MAX_ROWS, Recipe, Workshop
 from cfrf_formats.errors import ExportError
@@ -34,7 +33,7 @@ MAX_NEW_MODEL_BYTES = 1_024_000
 #: Up to each size, how many recipes go on; below the first, all do.
 _PLACES = ((4000, 4), (8000, 3), (math.inf, 2))
 _FIRST_PACE = 0.8
-#: A doubling that leaves this share of a recipe's shortfall was spent on noise.
+#: A doubling that leaves this share of a recipe's shortfall may have been spent on noise.
 _STALLED = 0.99
 _AUTO_PRUNERS = ("club", "ap")
 #: `auto` does not try fewer whole trees than can outvote one another.
@@ -70,6 +69,7 @@ class Search:
         self._racing = self._list_recipes()
         self._entrants = list(self._racing)
         self._rungs: list[int] = []
+        self._damped_from: dict[Recipe, list[int]] = {recipe: [] for recipe in self._entrants}
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -153,6 +153,8 @@ class Search:
             done = (size * 2 ** (place / len(self._racing)) / (2 * max(size, LADDER[-1]))) ** 0.5
             self._progress(f"Trying models of {size / 1000:g} kB", 0.9 * done)
             self._make(recipe, size)
+            if recipe.kind not in (PROTOTYPES, WHOLE_TREES) and not self.judge.is_doubtful(recipe):
+                self._damp_if_stalled(recipe, size)
         if self._request.prunes_ensemble:
             return
         # A doubtful recipe can drop out of the race, but cannot put another out of it.
@@ -161,15 +163,23 @@ class Search:
         doubtful = [r for r in thin_field(histories, size) if r not in sure]
         self._racing = thin_field(sure, size) + doubtful
 
-    def _history(self, recipe: Recipe, below: float = math.inf) -> list[float]:
+    def _history(self, recipe: Recipe) -> list[float]:
         """Return the recipe's least shortfall at each rung at which it made something."""
-        made = (self._made.get((recipe, size)) for size in self._rungs if size < below)
+        made = (self._made.get((recipe, size)) for size in self._rungs)
         return [min(map(self.judge.shortfall, candidates)) for candidates in made if candidates]
 
+    def _damp_if_stalled(self, recipe: Recipe, size: int) -> None:
+        """Try the rung again with half the damping, and go on with that if it does better."""
+        history = self._history(recipe)
+        if len(history) < 2 or history[-1] < _STALLED * history[-2]:
+            return
+        damped = self._build(recipe, size, self._damping(recipe, size) / 2)
+        if damped and min(map(self.judge.shortfall, damped)) < history[-1]:
+            self._made[recipe, size] = damped
+            self._damped_from[recipe].append(size)
+
     def _damping(self, recipe: Recipe, size: int) -> float:
-        """Halve it for each doubling below `size` at which the recipe stalled."""
-        steps = pairwise(self._history(recipe, below=size))
-        return 0.5 ** sum(after >= _STALLED * before for before, after in steps)
+        return 0.5 ** sum(rung <= size for rung in self._damped_from[recipe])
 
     def _try_between_rungs(self, max_size: int) -> None:
         size = max_size if self._request.prunes_ensemble else min(max_size, MAX_NEW_MODEL_BYTES)
@@ -188,20 +198,22 @@ class Search:
 
     def _make(self, recipe: Recipe, size: int) -> list[Candidate]:
         if (recipe, size) not in self._made:
-            made = self._build(recipe, size) if size > self.constant.n_bytes else ()
-            self._made[recipe, size] = [c for c in made if c.forest.n_splits]
+            self._made[recipe, size] = self._build(recipe, size, self._damping(recipe, size))
         return self._made[recipe, size]
 
-    def _build(self, recipe: Recipe, size: int) -> Iterator[Candidate]:
+    def _build(self, recipe: Recipe, size: int, damping: float) -> list[Candidate]:
+        made: list[Candidate] = []
+        if size <= self.constant.n_bytes:
+            return made
         if recipe.kind != WHOLE_TREES:
-            made = self._workshop.make(recipe, size, self._damping(recipe, size))
-            for is_refitted, forest in made.items():
-                yield self.judge.assess(recipe, is_refitted, size, forest)
+            for is_refitted, forest in self._workshop.make(recipe, size, damping).items():
+                made.append(self.judge.assess(recipe, is_refitted, size, forest))
         elif self._request.prunes_ensemble:
-            yield from self._keep_whole_trees(recipe, size)
+            made += self._keep_whole_trees(recipe, size)
         else:  # nobody asked for this pruner, so nobody need hear why it does not apply
             with suppress(ExportError), warnings.catch_warnings(action="ignore"):
-                yield from list(self._keep_whole_trees(recipe, size))
+                made += self._keep_whole_trees(recipe, size)
+        return [candidate for candidate in made if candidate.forest.n_splits]
 
     def _keep_whole_trees(self, recipe: Recipe, size: int) -> Iterator[Candidate]:
         """Keep as many trees as fit, if the pruner takes a number and none was given."""
