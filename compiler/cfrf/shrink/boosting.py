@@ -27,8 +27,8 @@ _REFIT_RATE = 0.7
 #: Each tree keeps the leaf of every row in memory, and takes time at every prediction.
 _MAX_TREES = 1500
 _MAX_TREE_LEAVES = 64  # unless that would take more than _MAX_TREES
-#: A classifier whose last tree gained less for each node, in log likelihood, has learnt its rows.
-_LEAST_GAIN = 0.001
+#: A classifier has learnt its rows once a node takes less than this off their mean log loss.
+_LEAST_GAIN = 2e-7
 
 
 class Booster:
@@ -51,7 +51,7 @@ class Booster:
         self._scores = Scores(lesson)
         self._width = self._scores.n_outputs if vector_leaves else 1
         self._ridge = 20.0 if lesson.is_regression else 2.0
-        self._least_gain = 0.0 if lesson.is_regression else _LEAST_GAIN
+        self._least_gain = 0.0 if lesson.is_regression else _LEAST_GAIN * len(lesson.rows)
         self._gains = np.full(self._scores.n_outputs // self._width, np.inf)
         self._trees: list[Tree] = []
         self._leaves: list[Leaves] = []
