@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cfrf_formats.forest import Column
 from cfrf_formats.writers.cfrf import write_cfrf, write_image
 from cfrf_runtime import load
 from cfrf_runtime.model import predict_encoded
@@ -21,6 +22,8 @@ def test_every_path_on_aarch64(tmp_path):
 
     forests = [random_forest(family, 4) for family in FAMILIES]
     forests += [random_forest("mean", n_trees=300), random_forest("votes", n_trees=4, depth=15)]
+    wide = tuple(Column(f"x{i}") for i in range(20))
+    forests.append(random_forest("mean", n_trees=200, columns=wide, depth=6))
     paths = set()
     for forest in forests:
         rows = awkward_rows(forest, 150)
@@ -36,7 +39,7 @@ def test_every_path_on_aarch64(tmp_path):
     assert paths == {
         "thresholds",
         "small trees",
-        "leaf masks",
+        "sweeps",
         "prototypes",
         "blends",
         "fuzzy",

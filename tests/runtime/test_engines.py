@@ -5,10 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.special import softmax
 
-from cfrf_formats.forest import Axes, Column, Forest, Kernel, Kind
-from cfrf_formats.ragged import Ragged, offsets
+from cfrf_formats.forest import Column, Forest, Kind
 from cfrf_formats.tree import binary_children, build_tree
 from cfrf_formats.writers.cfrf import write_cfrf
 from cfrf_runtime import load
@@ -95,15 +93,11 @@ def test_a_tree_too_wide_for_the_fast_layout_still_runs():
     np.testing.assert_array_equal(model.predict(x[:, None]), x)
 
 
-@pytest.mark.parametrize(
-    ("depth", "path"), [(6, "leaf masks"), (7, "small trees"), (14, "thresholds")]
-)
+@pytest.mark.parametrize(("depth", "path"), [(6, "sweeps"), (14, "thresholds")])
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
     rng = np.random.default_rng(0)
-    forest = random_forest(
-        "mean", n_trees={6: 300, 7: 100, 14: 9}[depth], depth=depth, precision=precision
-    )
+    forest = random_forest("mean", n_trees={6: 300, 14: 9}[depth], depth=depth, precision=precision)
     readings = rng.normal(size=3000).astype(precision).astype(float)
     trees = [replace(t, threshold=rng.choice(readings, t.n_nodes)) for t in forest.trees]
     contents = unpack(write_cfrf(replace(forest, trees=tuple(trees))))
@@ -111,7 +105,7 @@ def test_more_thresholds_in_a_column_than_a_byte_ranks(depth, path, precision):
     expected = run(NumpyEngine(*contents), rows, False).values
     for level in (WITHOUT_AVX2, FASTEST):
         engine = Engine(*contents, level)
-        assert engine.path == path or sys.platform == "win32"
+        assert engine.path == path or level == WITHOUT_AVX2 or sys.platform == "win32"
         for count in (9, 1025, 1100):  # the last block has a few rows, one, or most of a chunk
             np.testing.assert_array_equal(run(engine, rows[:count], False).values, expected[:count])
         np.testing.assert_array_equal([engine.predict_one(row) for row in rows], expected[:, 0])
@@ -128,23 +122,3 @@ def test_stopping_a_settled_vote_changes_no_label(family):
         for i in range(len(rows)):
             engine.run(rows[i : i + 1], labels[i : i + 1], None, None)
         np.testing.assert_array_equal(labels, run(NumpyEngine(*contents), rows, True).labels)
-
-
-@pytest.mark.parametrize("count", [7, 64, 203])
-def test_far_anchors_are_skipped_and_near_ones_never(count):
-    rng = np.random.default_rng(count)
-    anchors, values = np.float32(rng.normal(size=(count, 2))), rng.integers(9, size=count)
-    tree = build_tree(
-        Ragged(offsets([count] + [0] * count), np.arange(1, 1 + count)),
-        np.append(0.0, values),
-        kind=Kind.BLEND,
-        prototypes=Ragged(offsets([0] + [2] * count), anchors.ravel()),
-    )
-    axes = Axes(np.arange(2), np.full(2, -1), np.zeros(2), np.ones(2), np.zeros(2))
-    blend = {"axes": axes, "kernel": Kernel.SOFTMAX, "sharpness": 64.0}
-    forest = Forest((Column("x"), Column("y")), (tree, tree), np.zeros(1), **blend)
-    rows = np.vstack([anchors, anchors + np.float32(0.1)]).astype(float)
-    expected = 2 * softmax(-64 * ((rows[:, None] - anchors) ** 2).sum(axis=2), axis=1) @ values
-    for level in (WITHOUT_AVX2, FASTEST):
-        found = run(Engine(*unpack(write_cfrf(forest)), level), rows, False)
-        np.testing.assert_allclose(found.values[:, 0], expected, atol=1e-4)

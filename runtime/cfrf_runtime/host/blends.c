@@ -4,6 +4,9 @@
 
 enum { GROUP = 32 }; /* anchors measured together: enough independent sums to hide their latency */
 
+/* The most that the anchors left out by a rough pooling weigh together, beside the nearest. */
+#define LEFT_OUT 0.02
+
 struct blender {
     const cfrf_model *model;
     bool use_avx2;
@@ -12,6 +15,8 @@ struct blender {
     uint32_t *leaf_row;
     walker *subtrees; /* NULL if every branch is a leaf: then `anchors` is by group, then by axis */
     float *anchors;
+    float reach, rough_reach; /* how much farther than the nearest an anchor still counts */
+    double doubt;             /* the most that a rough pooling changes a lead; 0 if unknown */
 };
 
 static size_t padded_branches(const blender *self)
@@ -75,13 +80,10 @@ ALWAYS_INLINE float least_of(const float *distances, size_t count)
 }
 
 /* List the branches whose membership counts, and move their distances to the front. Few do, so
- * they are flagged in vectors, and only the runs of LANES flags that hold one are looked through. */
-ALWAYS_INLINE size_t keep_near(const cfrf_model *model, float *distances, size_t count, float least,
+ * they are flagged in vectors, and only the runs of LANES flags that hold one are read. */
+ALWAYS_INLINE size_t keep_near(float *distances, size_t count, float least, float reach,
                                uint32_t *restrict kept, uint32_t *restrict runs)
 {
-    const float sharpness = get_float(model, PARAMETERS, SHARPNESS);
-    const bool fades = KERNEL(model) == KERNEL_SOFTMAX && sharpness > 0;
-    const float reach = fades ? MAX_EXPONENT / sharpness : INFINITY;
     uint8_t *is_near = (uint8_t *)(runs + round_up(count, LANES) / LANES);
     size_t n_runs = 0, n_kept = 0;
     for (size_t i = 0; i < count; i++)
@@ -119,7 +121,7 @@ ALWAYS_INLINE void weigh(const cfrf_model *model, float *distances, size_t count
 }
 
 ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const float *point,
-                        uint32_t *scratch, double *vectors)
+                        float reach, uint32_t *scratch, double *vectors)
 {
     const cfrf_model *model = self->model;
     uint32_t *reached = scratch, *kept = scratch + padded_branches(self);
@@ -135,7 +137,7 @@ ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const floa
         const uint32_t first = self->first_branch[tree], end = self->first_branch[tree + 1];
         const float least = least_of(weights + first, end - first);
         const size_t n_visits =
-            keep_near(model, weights + first, end - first, least, kept, (uint32_t *)visits);
+            keep_near(weights + first, end - first, least, reach, kept, (uint32_t *)visits);
         double total = 0;
         weigh(model, weights + first, n_visits, least);
         for (size_t i = 0; i < n_visits; i++) {
@@ -150,18 +152,47 @@ ALWAYS_INLINE void pool(const blender *self, const leaf_table *table, const floa
 }
 
 WITH_AVX2 static void pool_avx2(const blender *self, const leaf_table *table, const float *point,
-                                uint32_t *scratch, double *vectors)
+                                float reach, uint32_t *scratch, double *vectors)
 {
-    pool(self, table, point, scratch, vectors);
+    pool(self, table, point, reach, scratch, vectors);
 }
 
-void blends_pool(const blender *self, const leaf_table *table, const float *point, void *scratch,
-                 double *vectors)
+void blends_pool(const blender *self, const leaf_table *table, const float *point, bool roughly,
+                 void *scratch, double *vectors)
 {
+    const float reach = roughly ? self->rough_reach : self->reach;
     if (self->use_avx2)
-        pool_avx2(self, table, point, scratch, vectors);
+        pool_avx2(self, table, point, reach, scratch, vectors);
     else
-        pool(self, table, point, scratch, vectors);
+        pool(self, table, point, reach, scratch, vectors);
+}
+
+bool blends_may_settle(const blender *self)
+{
+    return self->doubt > 0;
+}
+
+bool blends_have_settled(const blender *self, const double *scores)
+{
+    double best = scores[0], second = self->model->n_outputs > 1 ? -INFINITY : 0;
+    for (size_t output = 1; output < self->model->n_outputs; output++) {
+        const double score = scores[output], lower = score < best ? score : best;
+        second = lower > second ? lower : second;
+        best = score > best ? score : best;
+    }
+    return fabs(best - second) > self->doubt;
+}
+
+static void find_reaches(const cfrf_model *model, blender *self)
+{
+    const float sharpness = get_float(model, PARAMETERS, SHARPNESS);
+    self->reach = INFINITY;
+    if (KERNEL(model) != KERNEL_SOFTMAX || sharpness == 0)
+        return;
+    self->reach = MAX_EXPONENT / sharpness;
+    self->rough_reach = (float)log(self->n_branches / LEFT_OUT) / sharpness;
+    if (model->is_classifier && !USES(model, CFRF_VOTES | CFRF_MEDIANS | CFRF_SELECTION))
+        self->doubt = 2 * LEFT_OUT * leaves_find_widest(model) * model->total_weight;
 }
 
 /* A tree with another kind of root counts as a blend of one branch. */
@@ -195,6 +226,7 @@ blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2)
     self->use_avx2 = use_avx2;
     self->n_axes = n_axes;
     self->n_branches = list_branches(model, self, branches);
+    find_reaches(model, self);
     for (uint32_t leaf = 0; leaf < n_leaves; leaf++) {
         self->leaf_row[leaf] = get_index(model, LEAF_ROW, leaf);
         for (uint32_t axis = 0; axis < n_axes; axis++) {

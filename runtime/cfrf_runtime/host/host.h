@@ -27,7 +27,7 @@
 #endif
 
 /* A batch goes through the trees in blocks of rows, a multiple of LANES, one tree at a time. */
-enum { LANES = 8, SMALL_TREE_ROWS = 128, MAX_BLOCK_ROWS = 1024 };
+enum { LANES = 8, SMALL_TREE_ROWS = 128, MAX_BLOCK_ROWS = 1024, SPARE_WORDS = 16 };
 
 #define EACH_LANE for (size_t lane = 0; lane < LANES; lane++)
 
@@ -51,6 +51,7 @@ leaf_table *leaves_expand(const cfrf_model *model, arena *memory, bool use_avx2)
 void leaves_start(const leaf_table *table, size_t n_rows, uint64_t *totals);
 void leaves_add_forest(const leaf_table *table, uint32_t first, uint32_t count,
                        const uint32_t *reached, uint64_t *totals);
+double leaves_find_widest(const cfrf_model *model); /* the most that one leaf can add to a lead */
 /* Whether a label can be settled before the last tree, and whether the trees before `end` did. */
 bool leaves_may_settle(const leaf_table *table);
 bool leaves_have_settled(const leaf_table *table, uint32_t end, const uint64_t *totals);
@@ -70,7 +71,7 @@ struct walker {
     size_t key_bytes; /* for one row */
     void (*make_keys)(const walker *, const double *rows, size_t n_rows, void *scratch, void *keys);
     /* One row through `count` trees from a multiple of LANES. `reached` is 8-aligned, with 3 words
-     * a tree and LANES more. */
+     * a tree and SPARE_WORDS more. */
     void (*walk_forest)(const walker *, uint32_t first, uint32_t count, const void *keys,
                         uint32_t *reached);
     /* A block of rows through one tree, with as much room for each row. */
@@ -79,13 +80,12 @@ struct walker {
 };
 
 /* Each has its own file, and gives NULL if the model does not fit its layout. That for small trees
- * takes only batches, with room for a multiple of SMALL_TREE_ROWS rows; leaf masks take one row
+ * takes only batches, with room for a multiple of SMALL_TREE_ROWS rows; sweeps take one row
  * through all the trees. */
 walker *thresholds_expand(const cfrf_model *model, arena *memory, bool by_rank);
 walker *small_trees_expand(const cfrf_model *model, arena *memory, const walker *ranked,
                            bool use_avx2);
-walker *leaf_masks_expand(const cfrf_model *model, arena *memory, const walker *ranked,
-                          bool use_avx2);
+walker *sweeps_expand(arena *memory, const walker *plain, bool use_avx2);
 walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t *roots,
                           uint32_t n_roots);
 
@@ -93,8 +93,12 @@ walker *prototypes_expand(const cfrf_model *model, arena *memory, const uint32_t
 typedef struct blender blender;
 blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2);
 size_t blends_scratch_size(const blender *blends);
-void blends_pool(const blender *blends, const leaf_table *leaves, const float *point, void *scratch,
-                 double *vectors);
+/* Pooling `roughly` leaves out all but the nearest anchors. Say whether that is worth a try for a
+ * label, and whether the scores that it gave leave no doubt of one. */
+void blends_pool(const blender *blends, const leaf_table *leaves, const float *point, bool roughly,
+                 void *scratch, double *vectors);
+bool blends_may_settle(const blender *blends);
+bool blends_have_settled(const blender *blends, const double *scores);
 
 /* fuzzy.c */
 typedef struct spreader spreader;
@@ -108,7 +112,7 @@ typedef struct {
     cfrf_model model;
     arena memory;
     leaf_table *leaves;
-    walker *walker, *small_trees, *leaf_masks;
+    walker *walker, *small_trees, *sweeps;
     blender *blends;
     spreader *fuzzy;
     const char *path; /* its name, for tests and benchmarks */

@@ -60,12 +60,8 @@ static void expand_rows(const cfrf_model *model, arena *memory, leaf_table *tabl
     }
 }
 
-/* Only a vote of many trees is often settled early: a booster's leaves have no tight bound. */
-static void find_swings(const cfrf_model *model, arena *memory, leaf_table *table)
+double leaves_find_widest(const cfrf_model *model)
 {
-    if (!model->is_classifier || !HAS(model, FLAG_AVERAGE) || COUNT(model, BIAS) ||
-        model->n_trees < 4 * LANES)
-        return;
     double widest = 0;
     for (uint32_t row = 0; row < count_leaf_rows(model); row++) {
         double width = 0;
@@ -73,6 +69,16 @@ static void find_swings(const cfrf_model *model, arena *memory, leaf_table *tabl
             width += fabs((double)(int64_t)entry_value(model, entry));
         widest = width > widest ? width : widest;
     }
+    return widest;
+}
+
+/* Only a vote of many trees is often settled early: a booster's leaves have no tight bound. */
+static void find_swings(const cfrf_model *model, arena *memory, leaf_table *table)
+{
+    if (!model->is_classifier || !HAS(model, FLAG_AVERAGE) || COUNT(model, BIAS) ||
+        model->n_trees < 4 * LANES)
+        return;
+    const double widest = leaves_find_widest(model);
     const bool is_exact = widest * (model->total_weight + 1) < 0x1p52;
     if (is_exact && (table->swing = TAKE(memory, uint64_t, model->n_trees + 1)))
         for (uint32_t tree = model->n_trees; tree--;)

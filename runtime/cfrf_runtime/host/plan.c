@@ -48,9 +48,8 @@ static const char *expand(plan *plan, bool use_avx2)
         HAS(model, FLAG_FLOAT64) ? plan->walker : thresholds_expand(model, &plan->memory, true);
     if (ranked && !USES(model, PARTS_NOT_PLAIN))
         plan->small_trees = small_trees_expand(model, &plan->memory, ranked, use_avx2);
-    if (ranked)
-        plan->leaf_masks = leaf_masks_expand(model, &plan->memory, ranked, use_avx2);
-    return plan->leaf_masks ? "leaf masks" : plan->small_trees ? "small trees" : "thresholds";
+    plan->sweeps = sweeps_expand(&plan->memory, plan->walker, use_avx2);
+    return plan->sweeps ? "sweeps" : plan->small_trees ? "small trees" : "thresholds";
 }
 
 void plan_expand(plan *plan, plan_level level)
@@ -59,7 +58,7 @@ void plan_expand(plan *plan, plan_level level)
     plan->path = level == PORTABLE_ONLY ? NULL : expand(plan, level == FASTEST && HAS_AVX2());
     if (!plan->path || plan->memory.failed) {
         arena_free(&plan->memory);
-        plan->walker = plan->small_trees = plan->leaf_masks = NULL;
+        plan->walker = plan->small_trees = plan->sweeps = NULL;
         plan->leaves = NULL, plan->blends = NULL, plan->fuzzy = NULL;
         plan->path = "portable";
     }
@@ -76,8 +75,8 @@ typedef struct {
 
 static const walker *walker_for(const plan *plan, size_t n_rows)
 {
-    if (plan->leaf_masks && n_rows == 1)
-        return plan->leaf_masks;
+    if (plan->sweeps && n_rows == 1)
+        return plan->sweeps;
     return plan->small_trees && n_rows >= SMALL_TREE_ROWS / 2 ? plan->small_trees : plan->walker;
 }
 
@@ -95,7 +94,7 @@ static offsets lay_out(const plan *plan, size_t n_rows)
     at.reached = at.keys + round_up(walker ? n_keyed * walker->key_bytes : 0, 8);
     at.end = at.reached + (plan->blends  ? blends_scratch_size(plan->blends)
                            : plan->fuzzy ? fuzzy_scratch_size(plan->fuzzy)
-                                         : 4 * (3 * n_walks + LANES));
+                                         : 4 * (3 * n_walks + SPARE_WORDS));
     return at;
 }
 
@@ -112,7 +111,7 @@ static void sum_one_row(const plan *plan, const void *keys, bool label_only, uin
 {
     const walker *walker = walker_for(plan, 1);
     const uint32_t n_trees = plan->model.n_trees;
-    const bool may_stop = label_only && !plan->leaf_masks && leaves_may_settle(plan->leaves);
+    const bool may_stop = label_only && !plan->sweeps && leaves_may_settle(plan->leaves);
     uint32_t count = may_stop ? (uint32_t)round_up(n_trees * 11 / 20, LANES) : n_trees;
     for (uint32_t first = 0;; count = (uint32_t)round_up(n_trees / 5, LANES)) {
         count = count < n_trees - first ? count : n_trees - first;
@@ -163,14 +162,14 @@ static bool may_go_both_ways(const cfrf_model *model, const double *clean_row)
 }
 
 /* Return every tree's vector for a prepared row, or NULL to leave that to the core. */
-static const double *pool_trees(const plan *plan, char *scratch)
+static const double *pool_trees(const plan *plan, bool roughly, char *scratch)
 {
     const cfrf_model *model = &plan->model;
     const offsets at = lay_out(plan, 1);
     double *vectors = memset(scratch + at.sums, 0, at.keys - at.sums);
     uint32_t *reached = (uint32_t *)(scratch + at.reached);
     if (plan->blends) {
-        blends_pool(plan->blends, plan->leaves, BUFFER(float, POINT), reached, vectors);
+        blends_pool(plan->blends, plan->leaves, BUFFER(float, POINT), roughly, reached, vectors);
     } else if (plan->fuzzy) {
         fuzzy_pool(plan->fuzzy, plan->leaves, BUFFER(float, MEMBERSHIPS), reached, vectors);
     } else if (may_go_both_ways(model, BUFFER(double, ROW))) {
@@ -186,12 +185,18 @@ static const double *pool_trees(const plan *plan, char *scratch)
 }
 
 static uint32_t predict_row(const plan *plan, const double *row, const float *memberships,
-                            void *scratch)
+                            bool label_only, void *scratch)
 {
+    const cfrf_model *model = &plan->model;
     if (!plan->leaves)
-        return cfrf_predict(&plan->model, row, memberships, scratch);
-    cfrf_prepare(&plan->model, row, memberships, scratch);
-    return cfrf_combine(&plan->model, scratch, pool_trees(plan, scratch));
+        return cfrf_predict(model, row, memberships, scratch);
+    cfrf_prepare(model, row, memberships, scratch);
+    if (label_only && plan->blends && blends_may_settle(plan->blends)) {
+        const uint32_t label = cfrf_combine(model, scratch, pool_trees(plan, true, scratch));
+        if (blends_have_settled(plan->blends, BUFFER(double, SCORES)))
+            return label;
+    }
+    return cfrf_combine(model, scratch, pool_trees(plan, false, scratch));
 }
 
 void plan_predict(const plan *plan, double *rows, const float *memberships, size_t n_rows,
@@ -204,7 +209,8 @@ void plan_predict(const plan *plan, double *rows, const float *memberships, size
     }
     for (size_t i = 0; i < n_rows; i++) {
         const float *given = memberships ? memberships + i * model->n_memberships : NULL;
-        labels[i] = (int32_t)predict_row(plan, rows + i * model->n_columns, given, scratch);
+        const double *row = rows + i * model->n_columns;
+        labels[i] = (int32_t)predict_row(plan, row, given, !values, scratch);
         if (values)
             cfrf_values(model, scratch, values + i * model->n_values);
     }

@@ -4,12 +4,13 @@ import subprocess
 from pathlib import Path
 
 import cfrf_runtime
+from cfrf_formats.forest import Column
 from cfrf_formats.writers.cfrf import write_cfrf, write_image
 from tests.random_forests import FAMILIES, random_forest
 
 RUNTIME = Path(cfrf_runtime.__file__).parent
 FLAGS = [
-    "-g", "-ffp-contract=off", "-DSLOT_COST=0", "-fno-sanitize-recover=all",
+    "-g", "-ffp-contract=off", "-DWALK_STEP_COST=9999", "-fno-sanitize-recover=all",
     "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-coverage=trace-cmp",
 ]  # fmt: skip
 
@@ -26,6 +27,8 @@ def build(folder, optimise="-O1"):
     for family in ("votes", "lead", "prototypes"):  # enough trees to stop a vote early
         forest = random_forest(family, depth=1, n_trees=33)
         (corpus / f"many {family}").write_bytes(write_image(forest))
+    wide = tuple(Column(f"x{i}") for i in range(40))  # more than one table of windows
+    (corpus / "wide").write_bytes(write_image(random_forest("mean", depth=4, columns=wide)))
     (corpus / "file").write_bytes(write_cfrf(random_forest("votes", depth=1, n_trees=1)))
     engine = [c for c in sorted(RUNTIME.glob("*/*.c")) if c.stem not in ("module", "rows")]
     sources = [*sorted(Path(__file__).parent.glob("*.c")), *engine]
