@@ -19,11 +19,8 @@ from cfrf_formats.files import replacing
 from cfrf_formats.tables.cells import label_text, looks_like_number
 from cfrf_formats.tables.opening import STANDARD_STREAM
 from cfrf_formats.tables.parquet import as_text, import_pyarrow
-from cfrf_formats.tables.table import TableError
 from cfrf_runtime.columns import Label
 
-#: CSV under one of these names would be misread by whatever opens it.
-_OTHER_FORMATS = (".xlsx", ".xls", ".ods", ".tsv", ".json", ".jsonl", ".arff", ".feather", ".zip")
 _FORMULA = re.compile(r"\s*[=+@-].|[\t\r]", re.DOTALL)
 _MAY_NEED_CARE = re.compile(r'[",\r\n\t=+@-]')
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|^$')
@@ -111,13 +108,11 @@ def open_output(
 ) -> Iterator[CsvWriter | ParquetWriter]:
     """Write Parquet, gzip or plain CSV, by the name's ending, whole or not at all."""
     suffix = Path(path).suffix.lower()
-    if suffix in _OTHER_FORMATS:
-        raise TableError(f"cannot write {path}: end its name in .csv, .csv.gz or .parquet.")
     writer: CsvWriter | ParquetWriter
     with ExitStack() as stack:
         if os.fspath(path) == STANDARD_STREAM:
             writer = CsvWriter(sys.stdout.buffer, names, allow_formulas)
-        elif suffix in (".parquet", ".pq"):
+        elif suffix == ".parquet":
             pyarrow = import_pyarrow(os.fspath(path))
             writer = ParquetWriter(stack.enter_context(replacing(path)), names, pyarrow, stack)
         else:

@@ -13,7 +13,8 @@ from cfrf_trainer.classical.nodes import Allocate, Nodes, category_steps, join
 from cfrf_trainer.classical.scans import Best, Entries, Level
 from cfrf_trainer.classical.subsets import scan_subsets
 from cfrf_trainer.classical.task import SLACK, Task, as_shares
-from cfrf_trainer.pruning.nodes import Floats, Ints, Mask
+from cfrf_trainer.kernels import Floats, Ints
+from cfrf_trainer.pruning.nodes import Mask
 
 
 class Subsets(NamedTuple):

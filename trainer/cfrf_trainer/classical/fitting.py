@@ -16,12 +16,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from cfrf_formats.forest import Forest, Link, Precision
 from cfrf_runtime.layout import MAX_DEPTH
-from cfrf_trainer.base import ForestEstimator, Samples
+from cfrf_trainer.base import ForestEstimator, Samples, shares_of
 from cfrf_trainer.classical.export import check_size, to_tree
 from cfrf_trainer.classical.multiway import MAX_CATEGORIES
 from cfrf_trainer.classical.nodes import Nodes, descend
 from cfrf_trainer.classical.task import SLACK, Task
 from cfrf_trainer.errors import TrainingError, refusing_as
+from cfrf_trainer.kernels import Floats
 from cfrf_trainer.parameters import (
     FLAG,
     Rule,
@@ -35,7 +36,7 @@ from cfrf_trainer.parameters import (
 )
 from cfrf_trainer.pruning.description_length import ERRORS_NO_SPLIT_REPAYS
 from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
-from cfrf_trainer.pruning.nodes import Floats, HeldOut, NodeStats, score_held_out
+from cfrf_trainer.pruning.nodes import HeldOut, NodeStats, score_held_out
 
 #: A column whose whole range has fewer float32 values than this draws a warning.
 MIN_FLOAT32_STEPS = 1000
@@ -126,7 +127,7 @@ class ClassicalTree(ForestEstimator):
         nodes, parent = self._nodes, self._nodes.parent[1:]
         falls = nodes.count[1:] * ((nodes.value[1:] - nodes.value[parent]) ** 2).sum(axis=1)
         by_column = np.bincount(nodes.column[parent], falls, self.n_features_in_)
-        return np.asarray(by_column / (by_column.sum() or 1.0))
+        return shares_of(by_column)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_nodes")

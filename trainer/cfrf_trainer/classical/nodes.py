@@ -6,16 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from cfrf_formats.ragged import offsets, spans
-from cfrf_trainer.pruning.nodes import Floats, Ints, Mask
+from cfrf_trainer.kernels import Floats, Ints, kernel
+from cfrf_trainer.pruning.nodes import Mask
 
 #: Called as `np.empty` is, with a shape and a dtype.
 Allocate = Callable[[Any, Any], NDArray[Any]]
-
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
 class Nodes(NamedTuple):

@@ -9,9 +9,8 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from cfrf_trainer.classical.nodes import kernel
 from cfrf_trainer.classical.task import SLACK
-from cfrf_trainer.pruning.nodes import Floats
+from cfrf_trainer.kernels import Floats, kernel
 
 _TINY = 1e-300
 _CONVERGED = 1e-15

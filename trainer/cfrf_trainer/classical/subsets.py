@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from cfrf_trainer.classical.nodes import kernel
 from cfrf_trainer.classical.scans import Best, Level
-from cfrf_trainer.pruning.nodes import Floats, Ints, Mask
+from cfrf_trainer.kernels import Floats, Ints, kernel
+from cfrf_trainer.pruning.nodes import Mask
 
 #: With over two classes, SLIQ tries every subset of this many categories, and is greedy beyond.
 MAX_EXHAUSTIVE = 10

@@ -11,8 +11,9 @@ import math
 import numpy as np
 from numba import njit
 
+from cfrf_trainer.kernels import Floats, Ints
 from cfrf_trainer.pruning.estimates import cheapest_subtree
-from cfrf_trainer.pruning.nodes import Absorption, Floats, Ints, Mask, NodeStats, slack, surviving
+from cfrf_trainer.pruning.nodes import Absorption, Mask, NodeStats, slack, surviving
 
 STRATEGIES = ("full", "partial", "hybrid")
 #: Under each strategy a binary split costs at least this many bits more than a leaf, so a grower

@@ -6,8 +6,9 @@ from statistics import NormalDist
 
 import numpy as np
 
+from cfrf_trainer.kernels import Floats
 from cfrf_trainer.pruning.estimates import cheapest_subtree
-from cfrf_trainer.pruning.nodes import Floats, Mask, NodeStats
+from cfrf_trainer.pruning.nodes import Mask, NodeStats
 
 CONFIDENCE = 0.25
 #: The smaller tree wins unless the larger saves more estimated errors than this.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numba import njit
 
-from cfrf_trainer.pruning.nodes import Floats, Ints, Mask, NodeStats, slack
+from cfrf_trainer.kernels import Floats, Ints
+from cfrf_trainer.pruning.nodes import Mask, NodeStats, slack
 
 
 def reduced_error(nodes: NodeStats) -> Mask:

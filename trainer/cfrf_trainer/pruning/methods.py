@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cfrf_trainer.errors import TrainingError
+from cfrf_trainer.kernels import Floats
 from cfrf_trainer.parameters import FLAG, Rule, above, check_values, either, one_of, or_none, whole
 from cfrf_trainer.pruning.description_length import STRATEGIES, minimum_description_length
 from cfrf_trainer.pruning.error_based import error_based
 from cfrf_trainer.pruning.estimates import minimum_error, pessimistic_error, reduced_error
-from cfrf_trainer.pruning.nodes import Absorption, Floats, Mask, NodeStats
+from cfrf_trainer.pruning.nodes import Absorption, Mask, NodeStats
 from cfrf_trainer.pruning.sequences import cost_complexity, critical_value
 
 

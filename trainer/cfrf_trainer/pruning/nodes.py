@@ -12,11 +12,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from cfrf_trainer.kernels import Floats, Ints, kernel
+
 Mask = NDArray[np.bool_]
 
 
@@ -91,7 +90,7 @@ def slack(costs: Floats) -> float:
     return 1e-12 * float(np.abs(costs).max())
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def surviving(parent: Ints, cut: Mask) -> Mask:
     """Mark the nodes that are not below a cut one."""
     survives = np.ones(len(parent), np.bool_)
@@ -100,14 +99,14 @@ def surviving(parent: Ints, cut: Mask) -> Mask:
     return survives
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _sum_subtrees(parent: Ints, values: Floats) -> Floats:
     for node in range(len(parent) - 1, 0, -1):
         values[parent[node]] += values[node]
     return values
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _score_paths(
     parent: Ints, reached: Ints, is_class: bool, output: Floats, target: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
-from cfrf_trainer.pruning.nodes import Floats, Ints, Mask, NodeStats, slack
+from cfrf_trainer.kernels import Floats, Ints
+from cfrf_trainer.pruning.nodes import Mask, NodeStats, slack
 
 
 @dataclass(frozen=True, eq=False)
