@@ -29,15 +29,23 @@ size_t blends_scratch_size(const blender *self)
     return padded_branches(self) * (3 * sizeof(uint32_t) + sizeof(visit));
 }
 
+#ifdef __GNUC__
+typedef float floats __attribute__((vector_size(32), aligned(4), may_alias));
+#else
+typedef float floats;
+#endif
+
 ALWAYS_INLINE void measure_all(const blender *self, const float *point, float *restrict distances)
 {
-    const float *anchors = self->anchors;
+    enum { VECTORS = GROUP * sizeof(float) / sizeof(floats) };
+    const floats *anchors = (const floats *)self->anchors;
     for (size_t first = 0; first < self->n_branches; first += GROUP) {
-        float sums[GROUP] = {0};
-        for (size_t axis = 0; axis < self->n_axes; axis++, anchors += GROUP)
-            for (size_t lane = 0; lane < GROUP; lane++)
-                sums[lane] += (point[axis] - anchors[lane]) * (point[axis] - anchors[lane]);
-        memcpy(distances + first, sums, sizeof sums);
+        floats sums[VECTORS] = {0};
+        for (size_t axis = 0; axis < self->n_axes; axis++, anchors += VECTORS)
+            for (size_t v = 0; v < VECTORS; v++)
+                sums[v] += (point[axis] - anchors[v]) * (point[axis] - anchors[v]);
+        for (size_t v = 0; v < VECTORS; v++)
+            ((floats *)(distances + first))[v] = sums[v];
     }
 }
 
@@ -220,7 +228,7 @@ blender *blends_expand(const cfrf_model *model, arena *memory, bool use_avx2)
     uint32_t *branches = TAKE(memory, uint32_t, n_leaves);
     if (memory->failed || !(self->first_branch = TAKE(memory, uint32_t, model->n_trees + 1)) ||
         !(self->leaf_row = TAKE(memory, uint32_t, n_leaves)) ||
-        !(self->anchors = TAKE(memory, float, round_up(n_leaves, GROUP) * n_axes)))
+        !(self->anchors = arena_take_aligned(memory, round_up(n_leaves, GROUP) * n_axes, 4)))
         return NULL;
     self->model = model;
     self->use_avx2 = use_avx2;

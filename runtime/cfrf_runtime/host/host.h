@@ -42,6 +42,7 @@ typedef struct {
 } arena;
 
 void *arena_take(arena *memory, size_t count, size_t size); /* zeroed, or NULL */
+void *arena_take_aligned(arena *memory, size_t count, size_t size); /* to a line of the cache */
 void arena_free(arena *memory);
 #define TAKE(memory, type, count) ((type *)arena_take(memory, count, sizeof(type)))
 

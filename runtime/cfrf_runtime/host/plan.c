@@ -1,7 +1,7 @@
 /* Choose a model's path at load, and take rows down it. */
 #include "host.h"
 
-enum { BLOCK_BYTES = 1 << 18 };
+enum { BLOCK_BYTES = 1 << 18, CACHE_LINE = 64 };
 
 /* With more splits than this in the mean tree, walking beats the paths for small trees. */
 enum { SMALL_TREE_SPLITS = 96 };
@@ -16,6 +16,12 @@ void *arena_take(arena *memory, size_t count, size_t size)
         blocks[memory->count++] = block;
     memory->failed |= !block;
     return block;
+}
+
+void *arena_take_aligned(arena *memory, size_t count, size_t size)
+{
+    char *block = arena_take(memory, count + CACHE_LINE / size, size);
+    return block ? block + (0 - (uintptr_t)block) % CACHE_LINE : NULL;
 }
 
 void arena_free(arena *memory)

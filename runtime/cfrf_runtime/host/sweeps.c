@@ -33,7 +33,10 @@ typedef struct {
     bytes window, least_right, first_leaf, left_leaves;
 } step;
 
-enum { STEP_VECTORS = VECTORS * sizeof(step) / sizeof(bytes) };
+/* Where a tree's byte is among all the groups', and where its leaves are. */
+typedef struct {
+    uint32_t lane, first_leaf;
+} seat;
 
 typedef struct {
     walker base;
@@ -42,8 +45,9 @@ typedef struct {
     const walker *for_missing;
     uint32_t n_trees, n_windows;
     window windows[MAX_WINDOWS];
-    int32_t *bounds;                   /* window by window, each padded to whole vectors */
-    uint32_t *first_step, *first_leaf; /* for each group and each tree, and for the end */
+    int32_t *bounds;      /* window by window, each padded to whole vectors */
+    uint32_t *first_step; /* for each group, and for the end */
+    seat *seats;          /* for each tree */
     step (*steps)[VECTORS];
     uint32_t *leaf_rows;
 } sweeper;
@@ -112,9 +116,9 @@ WITH_AVX2 static void walk_forest(const walker *base, uint32_t first, uint32_t c
     case 4: sweep(self, tables, 4, places); break;
     default: sweep(self, tables, n_tables, places);
     }
-    const uint32_t *leaf_rows = self->leaf_rows, *first_leaf = self->first_leaf;
-    for (size_t tree = 0; tree < count; tree++)
-        reached[tree] = leaf_rows[first_leaf[tree] + places[tree]];
+    const uint32_t *leaf_rows = self->leaf_rows;
+    for (const seat *at = self->seats, *end = at + count; at < end; at++)
+        *reached++ = leaf_rows[at->first_leaf + places[at->lane]];
 }
 
 /* A split while it is laid out. */
@@ -122,19 +126,25 @@ typedef struct {
     uint32_t slot, bound, turn, lane, first_leaf, left_leaves;
 } split;
 
+static uint32_t count_splits(const threshold_walker *plain, uint32_t tree)
+{
+    return (plain->root[tree + 1] - plain->root[tree]) / 2;
+}
+
 static split *list_splits(sweeper *self, const threshold_walker *plain, uint32_t tree, split *next)
 {
     const node *nodes = plain->nodes + plain->root[tree];
-    const uint32_t n_nodes = plain->root[tree + 1] - plain->root[tree];
+    const uint32_t n_nodes = 2 * count_splits(plain, tree) + 1;
     uint32_t n_leaves[2 * MAX_SPLITS + 1], place[2 * MAX_SPLITS + 1], turn[2 * MAX_SPLITS + 1];
-    order_leaves(nodes, n_nodes, n_leaves, place, self->leaf_rows + self->first_leaf[tree]);
-    turn[0] = self->first_step[tree / GROUP];
+    const seat own = self->seats[tree];
+    order_leaves(nodes, n_nodes, n_leaves, place, self->leaf_rows + own.first_leaf);
+    turn[0] = self->first_step[own.lane / GROUP];
     for (uint32_t i = 0; i < n_nodes; i++)
         if (nodes[i].jump) {
             const uint32_t left = i + nodes[i].jump;
             turn[left] = turn[i] + 1;
             turn[left + 1] = turn[i] + n_leaves[left];
-            *next++ = (split){nodes[i].slot, nodes[i].bound, turn[i], tree % GROUP, place[i],
+            *next++ = (split){nodes[i].slot, nodes[i].bound, turn[i], own.lane % GROUP, place[i],
                               n_leaves[left]};
         }
     return next;
@@ -173,17 +183,25 @@ static size_t fill_steps(sweeper *self, const split *splits, size_t count)
     return n_vectors + round_up(n_bounds, WORDS) / WORDS;
 }
 
-/* A group takes as many steps as its largest tree has splits. */
-static bool count_steps(sweeper *self, const threshold_walker *plain)
+/* A group takes as many steps as its largest tree has splits, so trees are seated by size. */
+static bool seat_trees(sweeper *self, const threshold_walker *plain)
 {
+    uint32_t next_lane[MAX_SPLITS + 1] = {0}, n_leaves = 0;
     for (uint32_t tree = 0; tree < self->n_trees; tree++) {
-        const uint32_t n_splits = (plain->root[tree + 1] - plain->root[tree]) / 2;
-        uint32_t *group = self->first_step + tree / GROUP;
-        if (n_splits > MAX_SPLITS)
+        if (count_splits(plain, tree) > MAX_SPLITS)
             return false;
-        group[1] = group[0] + n_splits > group[1] ? group[0] + n_splits : group[1];
-        self->first_leaf[tree + 1] = self->first_leaf[tree] + n_splits + 1;
+        for (uint32_t smaller = 0; smaller < count_splits(plain, tree); smaller++)
+            next_lane[smaller]++;
     }
+    for (uint32_t tree = 0; tree < self->n_trees; tree++) {
+        const uint32_t n_splits = count_splits(plain, tree), lane = next_lane[n_splits]++;
+        self->seats[tree] = (seat){lane, n_leaves};
+        n_leaves += n_splits + 1;
+        if (lane % GROUP == 0)
+            self->first_step[lane / GROUP + 1] = n_splits;
+    }
+    for (size_t group = 0; group * GROUP < self->n_trees; group++)
+        self->first_step[group + 1] += self->first_step[group];
     return true;
 }
 
@@ -213,12 +231,6 @@ static bool lay_out(sweeper *self, const threshold_walker *plain, size_t n_steps
     return n_vectors != SIZE_MAX && beats_walking(self, plain, n_steps, n_vectors);
 }
 
-static void *take_vectors(arena *memory, size_t count)
-{
-    bytes *block = TAKE(memory, bytes, count + 1);
-    return block ? (char *)block + (0 - (uintptr_t)block) % sizeof(bytes) : NULL; /* aligned */
-}
-
 static walker *expand(const threshold_walker *plain, arena *memory, const walker *for_missing)
 {
     const size_t n_trees = plain->n_trees, n_groups = round_up(n_trees, GROUP) / GROUP;
@@ -227,15 +239,16 @@ static walker *expand(const threshold_walker *plain, arena *memory, const walker
                             MAX_WINDOWS * WORDS;
     sweeper *self = TAKE(memory, sweeper, 1);
     if (!self || !(self->first_step = TAKE(memory, uint32_t, n_groups + 1)) ||
-        !(self->first_leaf = TAKE(memory, uint32_t, n_trees + 1)))
+        !(self->seats = TAKE(memory, seat, n_trees)))
         return NULL;
     self->base = (walker){plain->base.key_bytes, make_keys, walk_forest, NULL};
     self->plain = &plain->base;
     self->for_missing = for_missing;
     self->n_trees = plain->n_trees;
-    if (!count_steps(self, plain) || !beats_walking(self, plain, self->first_step[n_groups], 0) ||
-        !(self->steps = take_vectors(memory, self->first_step[n_groups] * (size_t)STEP_VECTORS)) ||
-        !(self->bounds = take_vectors(memory, n_bounds / WORDS + 1)) ||
+    if (!seat_trees(self, plain) || !beats_walking(self, plain, self->first_step[n_groups], 0) ||
+        !(self->steps =
+              arena_take_aligned(memory, self->first_step[n_groups], sizeof *self->steps)) ||
+        !(self->bounds = arena_take_aligned(memory, n_bounds, sizeof *self->bounds)) ||
         !(self->leaf_rows = TAKE(memory, uint32_t, n_splits + n_trees)))
         return NULL;
     for (size_t i = 0; i < n_bounds; i++)
