@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from cfrf_runtime.model import load, predict_encoded
 #: Standard errors added to a loss: 19 times in 20, the true loss is below the sum.
 ALLOWANCE = 1.645
 _N_FITTED_ROWS_SCORED = 4000
+#: Probabilities that are better by less than this mean squared error are not worth more bytes.
+_NEGLIGIBLE_ERROR = 1e-4
 #: Metrics that count labels, and so move by chance more than the probabilities behind them do.
 _COUNTING = ("accuracy", "balanced-accuracy", "f1")
 
@@ -102,11 +105,16 @@ class Judge:
     def pick_best(self, candidates: Sequence[Candidate]) -> Candidate:
         """Of those that chance cannot tell from the top score, take the best probabilities."""
         top = min(candidates, key=lambda c: (c.loss, c.error, c.n_bytes))
-        return next(
+        equals = (
             c
             for c in sorted(candidates, key=lambda c: (self.shortfall(c), c.n_bytes))
             if c is top or c.loss - top.loss <= self._doubt(top.answer(), c)
         )
+        best = next(equals)
+        if self._metric.name not in _COUNTING:
+            return best
+        as_good = takewhile(lambda c: c.error <= best.error + _NEGLIGIBLE_ERROR, equals)
+        return min([best, *(c for c in as_good if c.loss <= best.loss)], key=lambda c: c.n_bytes)
 
     def shortfall(self, candidate: Candidate) -> float:
         """Return a steady measure of how bad a candidate is."""
