@@ -74,7 +74,8 @@ def _grow_tree(
     membership: Floats,
     rng: Generator,
 ) -> Grown:
-    least = training.settings.min_weight_fraction_leaf * (drawn_weight[rows] @ membership)
+    # Not a dot product: that wakes BLAS's threads, which then spin on the cores that trees need.
+    least = training.settings.min_weight_fraction_leaf * (drawn_weight[rows] * membership).sum()
     search, limits = training.search._replace(min_leaf_weight=float(least)), training.limits
     weight, pull = np.zeros((2, len(drawn_weight)))
     weight[rows] = drawn_weight[rows] * membership

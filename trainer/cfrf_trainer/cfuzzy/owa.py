@@ -87,7 +87,7 @@ def fit_rank_weights(
         sums = np.zeros(wanted.shape)
         for tree, place in enumerate(places):
             sums[place] += tree_weights[tree] * aggregate(standings[tree], genes, operators[tree])
-        return float(weight @ ((sums / votes[:, None] - wanted) ** 2).sum(axis=1))
+        return float((weight * ((sums / votes[:, None] - wanted) ** 2).sum(axis=1)).sum())
 
     n_ranks = max(1, *(int(nodes.n_children.max()) for nodes in trees))
     best = evolve(squared_error, (n_operators, n_ranks), rng)

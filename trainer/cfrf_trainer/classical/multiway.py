@@ -64,7 +64,7 @@ def describe(task: Task, part: Part) -> tuple[Floats, Floats, Floats]:
         return as_shares(np.array([np.bincount(target, part.weight, task.n_classes)], np.float64))
     # Measured from one of them, equal numbers have an error of exactly 0.
     mean = target[0] + np.average(target - target[0], weights=part.weight)
-    error = part.weight @ (target - mean) ** 2
+    error = (part.weight * (target - mean) ** 2).sum()
     return part.weight.sum(keepdims=True), np.array([[mean]]), np.array([error])
 
 
