@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -160,8 +161,9 @@ def start_up(small: Case, large: Case) -> Iterator[list[object]]:
 
 def two_threads(case: Case) -> list[object]:
     model, rows = cfrf_runtime.load(case.path), np.resize(case.rows, (200_000, case.rows.shape[1]))
-    one, two = (common.seconds(lambda n=n: model.predict_proba(rows, n), repeats=3) for n in (1, 2))
-    return [case.name, f"{one / two:.2f}×"]
+    one, two = (partial(common.seconds, partial(model.predict_proba, rows, n), 1) for n in (1, 2))
+    # In turns, since a shared machine's speed drifts.
+    return [case.name, f"{statistics.median(one() / two() for _ in range(11)):.2f}×"]
 
 
 def main() -> None:
