@@ -94,7 +94,7 @@ def _draw_guides(frame: _Frame, source_score: float, max_size: int | None) -> It
     yield f'<text x="{_LEFT + 4}" y="{y - 6}">the source</text>'
     if max_size and _LEFT <= (x := frame.x(max_size)) <= _RIGHT:
         yield f'<path d="M{x} {_TOP}V{_BOTTOM}" {dashed}/>'
-        yield f'<text x="{x}" y="{_TOP - 4}" text-anchor="middle">budget</text>'
+        yield f'<text x="{x}" y="{_TOP - 4}" text-anchor="end">budget</text>'
 
 
 def _draw_kind(frame: _Frame, trials: list[Trial], colour: str) -> Iterator[str]:

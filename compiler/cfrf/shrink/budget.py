@@ -116,17 +116,17 @@ def _explain(
             f"Its score is {winner.flattery:.2g} worse than measured, to allow for what the source "
             "passed on of the scored rows. That is a rough estimate; --valid needs none."
         )
-    if len(search.eligible) < len(search.candidates):
-        yield (
-            "Candidates made of the source's trees were passed over, since those may have seen the "
-            "scored rows. With --valid they can win."
-        )
     yield f"The scored rows also chose it, of {len(search.candidates)} tried, which flatters it."
     if max_loss is not None:
         bound = search.judge.bound_loss(winner)
         yield f"Allowing for that and for chance, the loss is {bound:z.3g}, within {max_loss:g}."
     if is_refitted:
         yield "It was then fitted again on all the rows. Its scores are from before that."
+    if len(search.eligible) < len(search.candidates):
+        yield (
+            "Candidates made of the source's trees were passed over, since those may have seen the "
+            "scored rows. With --valid they can win."
+        )
 
 
 def _explain_lossless(search: Search) -> str:
