@@ -32,7 +32,7 @@ X, X_new, y, _ = train_test_split(scale(X), y, random_state=0)
 
 @parametrize_with_checks(
     [
-        PrunedEnsembleClassifier(RandomForestClassifier(4), n_members=3),
+        PrunedEnsembleClassifier(RandomForestClassifier(4, random_state=0), n_members=3),
         PrunedEnsembleRegressor(BaggingRegressor(n_estimators=4), method="trimmed"),
     ],
     expected_failed_checks=lambda _: {
