@@ -153,7 +153,7 @@ def test_another_encoding_is_named_not_guessed(read):
         ("Size,shade,mass,SIZE\n1,blue,2,3\n", "could each be 'size'"),
         (ARFF + "1,blue\n", "line 12 has 2 fields"),
         (ARFF.partition("@data")[0], "no @data line"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "damaged gzip"),
         (frame().to_parquet()[:-9], "not a whole Parquet file"),
         (b"PK\x03\x04\x14", "workbook"),
     ],
