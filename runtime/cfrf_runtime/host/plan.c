@@ -50,10 +50,12 @@ static const char *expand(plan *plan, bool use_avx2)
         return NULL;
     if (model->n_splits > SMALL_TREE_SPLITS * model->n_trees)
         return "thresholds";
-    const walker *ranked =
-        HAS(model, FLAG_FLOAT64) ? plan->walker : thresholds_expand(model, &plan->memory, true);
-    if (ranked && !USES(model, PARTS_NOT_PLAIN))
-        plan->small_trees = small_trees_expand(model, &plan->memory, ranked, use_avx2);
+    if (!USES(model, PARTS_NOT_PLAIN)) {
+        const walker *ranked =
+            HAS(model, FLAG_FLOAT64) ? plan->walker : thresholds_expand(model, &plan->memory, true);
+        if (ranked)
+            plan->small_trees = small_trees_expand(model, &plan->memory, ranked, use_avx2);
+    }
     plan->sweeps = sweeps_expand(&plan->memory, plan->walker, use_avx2);
     return plan->sweeps ? "sweeps" : plan->small_trees ? "small trees" : "thresholds";
 }
