@@ -21,7 +21,7 @@ from cfrf_trainer.cfuzzy.training_set import TrainingSet
 from cfrf_trainer.errors import TrainingError
 from cfrf_trainer.kernels import Floats, Ints
 from cfrf_trainer.parameters import check_values
-from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
+from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off, warn_if_unused
 
 #: Training and pruning rows in the paper's proportion of 3 to 1.
 DEFAULT_PRUNING_SHARE = 0.25
@@ -134,8 +134,7 @@ class CFuzzyEstimator(TreeSettings, ForestEstimator):
         """Set `_growing`. Return all rows, and which prune the trees; None for out-of-bag ones."""
         self._growing = np.flatnonzero(samples.weight)
         if pruner is None or not pruner.needs_pruning_set:
-            if given is not None:
-                warnings.warn(f"pruning={self.pruning!r} does not use pruning_set.", stacklevel=3)
+            warn_if_unused(given, self.pruning, stacklevel=3)
             return samples, self._growing[:0]
         if given is not None:
             pairs = zip(samples, self._read_pruning_set(given), strict=True)

@@ -35,7 +35,7 @@ from cfrf_trainer.parameters import (
     whole,
 )
 from cfrf_trainer.pruning.description_length import ERRORS_NO_SPLIT_REPAYS
-from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off
+from cfrf_trainer.pruning.methods import Pruner, find_pruner, split_off, warn_if_unused
 from cfrf_trainer.pruning.nodes import HeldOut, NodeStats, score_held_out
 
 #: A column whose whole range has fewer float32 values than this draws a warning.
@@ -90,8 +90,8 @@ class ClassicalTree(ForestEstimator):
         samples, held = self._read_rounded(X, y, sample_weight), None
         if pruner and pruner.needs_pruning_set:
             samples, held = self._set_aside(samples, pruning_set)
-        elif pruning_set is not None:
-            warnings.warn(f"pruning={self.pruning!r} does not use pruning_set.", stacklevel=2)
+        else:
+            warn_if_unused(pruning_set, self.pruning, stacklevel=2)
         task = self._task(samples)
         nodes = self._grow(task)
         if pruner:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -100,6 +101,12 @@ def find_pruner(name: str | None, options: Any = None, *, regression: bool) -> P
         raise TrainingError(f"pruning_options is {options!r}, but {name} takes {known}.")
     check_values(options, pruner.options)
     return replace(pruner, cut=partial(pruner.cut, **options))
+
+
+def warn_if_unused(pruning_set: object, pruning: str | None, stacklevel: int) -> None:
+    """For a fit whose pruner takes no rows. `stacklevel` counts from the caller."""
+    if pruning_set is not None:
+        warnings.warn(f"pruning={pruning!r} does not use pruning_set.", stacklevel=stacklevel + 1)
 
 
 def split_off(target: NDArray[Any], weight: Floats, share: float, rng: np.random.Generator) -> Mask:
